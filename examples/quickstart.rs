@@ -1,0 +1,3 @@
+//! The README's program.
+
+fn main() {}

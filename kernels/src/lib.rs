@@ -1,0 +1,1 @@
+//! Stock kernels for anabranch, written on its public API.

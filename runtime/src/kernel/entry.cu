@@ -1,0 +1,37 @@
+// Follows every translated kernel: the entry points that map threads to work-items.
+
+struct AbRecord {
+    ab_word words[AB_RECORD_WORDS];
+};
+
+struct AbTable {
+    AbRecord records[AB_TABLE_RECORDS];
+};
+
+// Every axis strides by the grid, so any grid covers any extent.
+__device__ __forceinline__ void ab_run(const AbFaultLog& log, const ab_word* record, unsigned plane, unsigned planes) {
+    const AbTask task = {log, (unsigned)record[0]};
+    const ab_word* extent = record + 2;
+    ab_word at[AB_RANK];
+#define AB_STRIDE(axis, first, step) \
+    _Pragma("unroll 1") for (at[axis] = (first); at[axis] < extent[axis]; at[axis] += (step))
+#if AB_RANK > 2
+    AB_STRIDE(0, plane, planes)
+#endif
+#if AB_RANK > 1
+    AB_STRIDE(AB_RANK - 2, blockIdx.y * blockDim.y + threadIdx.y, gridDim.y * blockDim.y)
+#endif
+    AB_STRIDE(AB_RANK - 1, (ab_word)blockIdx.x * blockDim.x + threadIdx.x, (ab_word)gridDim.x * blockDim.x)
+    ab_item(record, at, task);
+}
+
+extern "C" __global__ void __launch_bounds__(256)
+ab_single(const __grid_constant__ AbFaultLog log, const __grid_constant__ AbRecord record) {
+    ab_run(log, record.words, blockIdx.z, gridDim.z);
+}
+
+// Independent launches side by side, one to each plane of the grid.
+extern "C" __global__ void __launch_bounds__(256)
+ab_merged(const __grid_constant__ AbFaultLog log, const __grid_constant__ AbTable table) {
+    ab_run(log, table.records[blockIdx.z].words, 0, 1);
+}
