@@ -1,0 +1,189 @@
+//! Prints the IR as CUDA C++. Each statement does one thing, and NVRTC's optimiser does the rest.
+
+mod types;
+
+use self::types::{Types, identifier, primitive_name};
+use super::abi::TAG;
+use super::ir::{Expression, Operand, Place, Program, Statement, Step, VariableId, ViewPart};
+use super::operations::Template;
+use super::types::{Class, Primitive, Type};
+
+/// The definition of `ab_item`, after all that it needs.
+pub(super) fn print(name: &str, program: &Program) -> String {
+    let mut printer = Printer { program, types: Types::default(), body: String::new(), depth: 1 };
+    // Rust may keep a borrowed temporary alive beyond the C++ block that computes it.
+    for (id, variable) in program.variables.iter().enumerate().filter(|(_, it)| it.escapes) {
+        let ty = printer.types.name(&variable.ty);
+        printer.line(&format!("{ty} {};", printer.variable(id)));
+    }
+    program.body.iter().for_each(|statement| printer.statement(statement));
+    format!(
+        "{prelude}\n{structs}\n// {name}\n\
+         AB_FN void ab_item(const ab_word* record, const ab_word (&position)[AB_RANK], \
+         const AbTask& task) {{\n{body}}}\n",
+        prelude = include_str!("prelude.cu"),
+        structs = printer.types.declarations,
+        name = name.escape_default(),
+        body = printer.body,
+    )
+}
+
+struct Printer<'a> {
+    program: &'a Program,
+    types: Types,
+    body: String,
+    depth: usize,
+}
+
+impl Printer<'_> {
+    fn line(&mut self, line: &str) {
+        self.body += &format!("{}{line}\n", "    ".repeat(self.depth));
+    }
+
+    fn block(&mut self, opening: &str, statements: &[Statement]) {
+        self.line(opening);
+        self.depth += 1;
+        statements.iter().for_each(|statement| self.statement(statement));
+        self.depth -= 1;
+    }
+
+    fn statement(&mut self, statement: &Statement) {
+        let line = match statement {
+            Statement::Define(id, initial) => {
+                let variable = &self.program.variables[*id];
+                let (name, ty) = (self.variable(*id), self.types.name(&variable.ty));
+                match initial.as_ref().map(|initial| self.expression(initial, &variable.ty)) {
+                    Some(initial) if variable.escapes => format!("{name} = {initial};"),
+                    Some(initial) => format!("{ty} {name} = {initial};"),
+                    None if variable.escapes => return,
+                    None => format!("{ty} {name}{{}};"),
+                }
+            }
+            Statement::Assign(place, value) => {
+                format!("{} = {};", self.place(place), self.operand(value))
+            }
+            Statement::If(condition, then, otherwise) => {
+                let condition = self.operand(condition);
+                self.block(&format!("if ({condition}) {{"), then);
+                if !otherwise.is_empty() {
+                    self.block("} else {", otherwise);
+                }
+                "}".to_owned()
+            }
+            Statement::Loop(body) => {
+                self.block("for (;;) {", body);
+                "}".to_owned()
+            }
+            Statement::Scope(label, body) => {
+                self.block("{", body);
+                format!("}} end{label}:;")
+            }
+            Statement::Exit(label) => format!("goto end{label};"),
+            Statement::CheckBounds { index, len } => {
+                let (index, len) = (self.operand(index), self.operand(len));
+                format!("if ({index} >= {len}) return ab_fault(task, 1, {index}, {len});")
+            }
+            Statement::CheckDivision(possible) => {
+                format!("if (!{}) return ab_fault(task, 2, 0, 0);", self.operand(possible))
+            }
+        };
+        self.line(&line);
+    }
+
+    fn expression(&mut self, expression: &Expression, ty: &Type) -> String {
+        let name = self.types.name(ty);
+        match expression {
+            Expression::Copy(operand) => self.operand(operand),
+            Expression::Read(place) => {
+                let text = self.place(place);
+                let is_read_only =
+                    |step: &Step| matches!(step, Step::Buffer { read_only: true, .. });
+                if place.steps.iter().any(is_read_only) {
+                    format!("ab_load(&{text})")
+                } else {
+                    text
+                }
+            }
+            Expression::ReadUnlessZeroed(place, bit) => {
+                let place = self.place(place);
+                format!("record[{TAG}] >> {} & 1 ? {name}{{}} : {name}({place})", 32 + bit)
+            }
+            Expression::Apply(template, operands) => self.apply(*template, operands, ty),
+            Expression::Aggregate(parts) => {
+                let parts: Vec<_> = parts.iter().map(|part| self.operand(part)).collect();
+                self.types.aggregate(ty, &parts)
+            }
+            Expression::Replicate(element) => {
+                format!("ab_replicate<{name}>({})", self.operand(element))
+            }
+            Expression::Argument { word, words } => match ty {
+                Type::Pointer(element) => {
+                    format!("ab_global<{}>(record[{word}])", self.types.name(element))
+                }
+                Type::Primitive(Primitive { class: Class::Signed | Class::Unsigned, .. }) => {
+                    format!("record[{word}]")
+                }
+                _ => {
+                    let all: Vec<_> =
+                        (0..*words).map(|i| format!("record[{}]", word + i)).collect();
+                    format!("ab_from_bits<{name}>(AbArray<u64, {words}>{{{{{}}}}})", all.join(", "))
+                }
+            },
+            Expression::Layout(word) => format!("record[{word}]"),
+            Expression::Position(axis) => format!("position[{axis}]"),
+        }
+    }
+
+    /// The variable that takes the result converts it to its own type.
+    fn apply(&mut self, Template(pick): Template, operands: &[Operand], result: &Type) -> String {
+        let (Type::Primitive(first), &Type::Primitive(result)) =
+            (self.program.type_of(&operands[0]), result)
+        else {
+            unreachable!("operations work on scalars")
+        };
+        let mut text = pick(first, result).to_owned();
+        let (own, wide) = (primitive_name(first), format!("u{}", first.bits.max(32)));
+        if own == wide {
+            text = text.replace("($W)$0", "$0");
+        }
+        let marks = [
+            ("$T", own),
+            ("$R", primitive_name(result)),
+            ("$U", format!("u{}", first.bits)),
+            ("$B", first.bits.to_string()),
+            ("$W", wide),
+            ("$f", if first.bits == 32 { "f" } else { "" }.to_owned()),
+        ];
+        for (mark, replacement) in marks {
+            text = text.replace(mark, &replacement);
+        }
+        for (position, operand) in operands.iter().enumerate() {
+            text = text.replace(&format!("${position}"), &self.operand(operand));
+        }
+        text
+    }
+
+    fn operand(&mut self, operand: &Operand) -> String {
+        match operand {
+            Operand::Variable(id) => self.variable(*id),
+            Operand::Constant(constant) => self.types.constant(constant),
+            Operand::Address(place) => format!("&{}", self.place(place)),
+        }
+    }
+
+    fn place(&mut self, place: &Place) -> String {
+        place.steps.iter().fold(self.variable(place.root), |base, step| match step {
+            Step::Field(position, name) => format!("{base}.{}", identifier(name, *position)),
+            Step::View(ViewPart::Start) => format!("{base}.start"),
+            Step::View(ViewPart::Extent) => format!("{base}.extent"),
+            Step::View(ViewPart::Strides) => format!("{base}.strides"),
+            Step::Element(index) => format!("{base}.at[{}]", self.operand(index)),
+            Step::Pointee => format!("(*{base})"),
+            Step::Buffer { offset, .. } => format!("{base}[{}]", self.operand(offset)),
+        })
+    }
+
+    fn variable(&self, id: VariableId) -> String {
+        identifier(self.program.variables[id].name, id)
+    }
+}

@@ -1,0 +1,105 @@
+// Rust's types, and the operations whose Rust meaning takes more than a C++ operator.
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef signed char i8;
+typedef short i16;
+typedef int i32;
+typedef long long i64;
+typedef float f32;
+typedef double f64;
+
+#define AB_FN __device__ __forceinline__
+
+template <class T, u64 LEN> struct AbArray { T at[LEN]; };
+template <class T, int N> struct AbView { T* start; AbArray<u64, N> extent, strides; };
+template <class T> struct AbLimits {
+    static constexpr bool is_signed = (T)-1 < (T)1;
+    static constexpr T max = (T)(~0ull >> (64 - 8 * sizeof(T) + is_signed));
+    static constexpr T min = (T)~max;
+};
+
+template <class R, class T> AB_FN R ab_from_bits(T bits) {
+    R value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+// Says that a record word points into global memory, which spares the generic address lookup.
+template <class T> AB_FN T* ab_global(ab_word address) { return (T*)__cvta_global_to_generic(address); }
+
+template <int ALIGN> struct AbWordOf { typedef ulonglong2 type; };
+template <> struct AbWordOf<1> { typedef u8 type; };
+template <> struct AbWordOf<2> { typedef u16 type; };
+template <> struct AbWordOf<4> { typedef u32 type; };
+template <> struct AbWordOf<8> { typedef u64 type; };
+
+// Loads, through the non-coherent cache, what no running kernel writes.
+AB_FN f32 ab_load(f32* address) { return __ldg(address); }
+AB_FN f64 ab_load(f64* address) { return __ldg(address); }
+template <class T> AB_FN T ab_load(T* address) {
+    typedef typename AbWordOf<alignof(T)>::type Word;
+    AbArray<Word, sizeof(T) / sizeof(Word)> words;
+    for (u64 i = 0; i < sizeof(T) / sizeof(Word); i++) words.at[i] = __ldg((const Word*)address + i);
+    return ab_from_bits<T>(words);
+}
+
+template <class R, class T> AB_FN R ab_replicate(T element) {
+    R array;
+    for (T& slot : array.at) slot = element;
+    return array;
+}
+
+template <class R, class T> AB_FN R ab_saturate(T a) {
+    typedef AbLimits<R> Limits;
+    return a != a ? (R)0 : a <= (T)Limits::min ? (R)Limits::min : a >= (T)Limits::max ? (R)Limits::max : (R)a;
+}
+
+AB_FN bool ab_not(bool a) { return !a; }
+template <class T> AB_FN T ab_not(T a) { return (T)~a; }
+AB_FN f32 ab_negate(f32 a) { return -a; }
+AB_FN f64 ab_negate(f64 a) { return -a; }
+template <class T> AB_FN T ab_negate(T a) { return (T)(0 - (u64)a); }
+
+template <class T> AB_FN bool ab_can_divide(T a, T b) {
+    return b != 0 && !(AbLimits<T>::is_signed && a == AbLimits<T>::min && b == (T)-1);
+}
+
+template <class T> AB_FN T ab_saturating_add(T a, T b) {
+    if (b > 0) return a > AbLimits<T>::max - b ? (T)AbLimits<T>::max : (T)(a + b);
+    return a < AbLimits<T>::min - b ? (T)AbLimits<T>::min : (T)(a + b);
+}
+
+template <class T> AB_FN T ab_saturating_sub(T a, T b) {
+    if (b > 0) return a < AbLimits<T>::min + b ? (T)AbLimits<T>::min : (T)(a - b);
+    return a > AbLimits<T>::max + b ? (T)AbLimits<T>::max : (T)(a - b);
+}
+
+template <class T> AB_FN T ab_power(T base, u32 exponent) {
+    T power = 1;
+    for (; exponent; exponent >>= 1, base *= base) {
+        if (exponent & 1) power *= base;
+    }
+    return power;
+}
+
+// The rest take unsigned integers.
+AB_FN u32 ab_count_ones(u32 a) { return __popc(a); }
+AB_FN u32 ab_count_ones(u64 a) { return __popcll(a); }
+AB_FN u32 ab_leading_zeros(u64 a) { return __clzll(a); }
+template <class T> AB_FN u32 ab_leading_zeros(T a) { return __clz(a) - (32 - 8 * sizeof a); }
+AB_FN u64 ab_reverse_bits(u64 a) { return __brevll(a); }
+template <class T> AB_FN T ab_reverse_bits(T a) { return (T)(__brev(a) >> (32 - 8 * sizeof a)); }
+
+template <class T> AB_FN T ab_rotate_left(T a, u32 n) {
+    const u32 mask = 8 * sizeof a - 1;
+    return (T)(a << (n & mask) | a >> (-n & mask));
+}
+
+template <class T> AB_FN T ab_swap_bytes(T a) {
+    T swapped = 0;
+    for (u32 i = 0; i < sizeof a; i++) swapped = (T)(swapped << 8 | (a >> 8 * i & 0xff));
+    return swapped;
+}

@@ -1,0 +1,148 @@
+//! Finds the record words on which the length of a kernel's loops may depend.
+//!
+//! The analysis ignores the order of statements, and treats everything behind a reference as one
+//! variable, so it may name too many words but never too few.
+
+use std::collections::BTreeSet;
+
+use super::abi::EXTENT;
+use super::ir::{Expression, Label, Operand, Place, Program, Statement, Step, VariableId};
+
+pub(super) fn loop_words(program: &Program) -> Vec<usize> {
+    let memory = program.variables.len();
+    let mut flow = Flow {
+        program,
+        memory,
+        sources: vec![Vec::new(); memory + 1],
+        words: vec![Vec::new(); memory + 1],
+        conditions: Vec::new(),
+        open_scopes: Vec::new(),
+        scopes_outside_loop: None,
+        decisive: Vec::new(),
+    };
+    for (variable, _) in program.variables.iter().enumerate().filter(|(_, it)| it.escapes) {
+        flow.sources[variable].push(memory);
+        flow.sources[memory].push(variable);
+    }
+    flow.block(&program.body);
+
+    let mut words = BTreeSet::new();
+    while let Some(variable) = flow.decisive.pop() {
+        words.extend(&flow.words[variable]);
+        flow.decisive.append(&mut flow.sources[variable]);
+    }
+    words.into_iter().collect()
+}
+
+struct Flow<'a> {
+    program: &'a Program,
+    /// Stands for everything behind a reference.
+    memory: VariableId,
+    /// For each variable, those that its value depends on.
+    sources: Vec<Vec<VariableId>>,
+    /// For each variable, the record words that it is loaded from.
+    words: Vec<Vec<usize>>,
+    /// The variables that decide whether the current statement runs.
+    conditions: Vec<VariableId>,
+    /// Each enclosing scope, with the conditions of the exits to it so far: they decide whether the
+    /// rest of it runs.
+    open_scopes: Vec<(Label, Vec<VariableId>)>,
+    /// How many of those scopes enclose the innermost loop.
+    scopes_outside_loop: Option<usize>,
+    /// The variables that decide whether a loop starts or ends.
+    decisive: Vec<VariableId>,
+}
+
+impl Flow<'_> {
+    fn control(&self) -> Vec<VariableId> {
+        let exits = self.open_scopes.iter().flat_map(|(_, conditions)| conditions);
+        let unique: BTreeSet<_> = self.conditions.iter().chain(exits).copied().collect();
+        unique.into_iter().collect()
+    }
+
+    fn block(&mut self, statements: &[Statement]) {
+        statements.iter().for_each(|statement| self.statement(statement));
+    }
+
+    fn statement(&mut self, statement: &Statement) {
+        match statement {
+            Statement::Define(variable, Some(expression)) => self.define(*variable, expression),
+            Statement::Assign(place, value) => {
+                let target = if place.is_in_root() { place.root } else { self.memory };
+                let sources = [self.control(), self.place(place), self.operand(value)];
+                self.sources[target].extend(sources.concat());
+            }
+            Statement::If(condition, then, otherwise) => {
+                let outer = self.conditions.len();
+                self.conditions.extend(self.operand(condition));
+                self.block(then);
+                self.block(otherwise);
+                self.conditions.truncate(outer);
+            }
+            Statement::Loop(body) => {
+                self.decisive.extend(self.control());
+                let outer = self.scopes_outside_loop.replace(self.open_scopes.len());
+                self.block(body);
+                self.scopes_outside_loop = outer;
+            }
+            Statement::Scope(label, body) => {
+                self.open_scopes.push((*label, Vec::new()));
+                self.block(body);
+                self.open_scopes.pop();
+            }
+            Statement::Exit(label) => {
+                let control = self.control();
+                let depth = self.open_scopes.iter().position(|(open, _)| open == label);
+                let depth = depth.expect("an exit lies in its scope");
+                if self.scopes_outside_loop.is_some_and(|outside| depth < outside) {
+                    self.decisive.extend(&control);
+                }
+                self.open_scopes[depth].1.extend(control);
+            }
+            Statement::Define(_, None)
+            | Statement::CheckBounds { .. }
+            | Statement::CheckDivision(_) => {}
+        }
+    }
+
+    fn define(&mut self, variable: VariableId, expression: &Expression) {
+        let sources = match expression {
+            Expression::Copy(operand) | Expression::Replicate(operand) => self.operand(operand),
+            Expression::Read(place) | Expression::ReadUnlessZeroed(place, _) => self.place(place),
+            Expression::Apply(_, operands) | Expression::Aggregate(operands) => {
+                operands.iter().flat_map(|operand| self.operand(operand)).collect()
+            }
+            Expression::Argument { word, words } => {
+                if self.program.variables[variable].ty.holds_integers() {
+                    self.words[variable].extend(*word..word + words);
+                }
+                return;
+            }
+            Expression::Position(axis) => return self.words[variable].push(EXTENT + axis),
+            Expression::Layout(_) => return,
+        };
+        self.sources[variable].extend(sources);
+    }
+
+    fn operand(&self, operand: &Operand) -> Vec<VariableId> {
+        match operand {
+            Operand::Variable(variable) => vec![*variable],
+            Operand::Constant(_) => Vec::new(),
+            Operand::Address(place) => self.place(place),
+        }
+    }
+
+    fn place(&self, place: &Place) -> Vec<VariableId> {
+        let mut variables = vec![place.root];
+        for step in &place.steps {
+            match step {
+                Step::Element(index) | Step::Buffer { offset: index, .. } => {
+                    variables.extend(self.operand(index));
+                }
+                Step::Pointee => variables.push(self.memory),
+                Step::Field(..) | Step::View(_) => {}
+            }
+        }
+        variables
+    }
+}
