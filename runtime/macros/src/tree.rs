@@ -2,6 +2,7 @@
 
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
+use syn::spanned::Spanned;
 use syn::{Member, Path, PathArguments, Type};
 
 pub(crate) struct Node {
@@ -122,10 +123,20 @@ impl Operation {
 }
 
 impl Callee {
-    /// An item of the hidden type, or of a stand-in that explains why there is no such type.
+    /// An item of the hidden type.
+    ///
+    /// An ordinary function brings no type with it, so the outer import shows through. That one has
+    /// no items, and rustc's error quotes its name, which is the advice.
     pub(crate) fn item(&self, item: TokenStream) -> TokenStream {
-        let path = &self.path;
-        quote!(#path::#item)
+        let (path, span) = (&self.path, self.path.span());
+        let private = private(span);
+        quote_spanned!(span=> ({
+            use #private::FunctionThatNeedsTheDeviceFnAttribute as __Callee;
+            {
+                use #path as __Callee;
+                __Callee::#item
+            }
+        }))
     }
 }
 

@@ -114,7 +114,56 @@ impl Program {
     }
 }
 
+impl Expression {
+    pub(super) fn place(&self) -> Option<&Place> {
+        match self {
+            Self::Read(place) | Self::ReadUnlessZeroed(place, _) => Some(place),
+            _ => None,
+        }
+    }
+
+    /// The variables that it mentions.
+    pub(super) fn variables(&self) -> Vec<VariableId> {
+        match self {
+            Self::Copy(operand) | Self::Replicate(operand) => operand.variables(),
+            Self::Read(place) | Self::ReadUnlessZeroed(place, _) => place.variables(),
+            Self::Apply(_, operands) | Self::Aggregate(operands) => {
+                operands.iter().flat_map(Operand::variables).collect()
+            }
+            Self::Argument { .. } | Self::Layout(_) | Self::Position(_) => Vec::new(),
+        }
+    }
+}
+
+impl Operand {
+    /// The variables that it mentions.
+    pub(super) fn variables(&self) -> Vec<VariableId> {
+        match self {
+            Self::Variable(variable) => vec![*variable],
+            Self::Constant(_) => Vec::new(),
+            Self::Address(place) => place.variables(),
+        }
+    }
+}
+
 impl Place {
+    /// The variables that it mentions.
+    pub(super) fn variables(&self) -> Vec<VariableId> {
+        let indices = self.steps.iter().flat_map(|step| match step {
+            Step::Element(index) | Step::Buffer { offset: index, .. } => index.variables(),
+            Step::Field(..) | Step::View(_) | Step::Pointee => Vec::new(),
+        });
+        indices.chain([self.root]).collect()
+    }
+
+    pub(super) fn is_behind_reference(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step, Step::Pointee))
+    }
+
+    pub(super) fn is_in_read_only_buffer(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step, Step::Buffer { read_only: true, .. }))
+    }
+
     pub(super) fn then(mut self, step: Step, ty: Type) -> Self {
         self.steps.push(step);
         Self { ty, ..self }

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use super::abi::EXTENT;
-use super::ir::{Expression, Label, Operand, Place, Program, Statement, Step, VariableId};
+use super::ir::{Expression, Label, Place, Program, Statement, VariableId};
 
 pub(super) fn loop_words(program: &Program) -> Vec<usize> {
     let memory = program.variables.len();
@@ -68,13 +68,13 @@ impl Flow<'_> {
         match statement {
             Statement::Define(variable, Some(expression)) => self.define(*variable, expression),
             Statement::Assign(place, value) => {
-                let target = if place.is_in_root() { place.root } else { self.memory };
-                let sources = [self.control(), self.place(place), self.operand(value)];
+                let target = if place.is_behind_reference() { self.memory } else { place.root };
+                let sources = [self.control(), place.variables(), value.variables()];
                 self.sources[target].extend(sources.concat());
             }
             Statement::If(condition, then, otherwise) => {
                 let outer = self.conditions.len();
-                self.conditions.extend(self.operand(condition));
+                self.conditions.extend(condition.variables());
                 self.block(then);
                 self.block(otherwise);
                 self.conditions.truncate(outer);
@@ -106,43 +106,17 @@ impl Flow<'_> {
     }
 
     fn define(&mut self, variable: VariableId, expression: &Expression) {
-        let sources = match expression {
-            Expression::Copy(operand) | Expression::Replicate(operand) => self.operand(operand),
-            Expression::Read(place) | Expression::ReadUnlessZeroed(place, _) => self.place(place),
-            Expression::Apply(_, operands) | Expression::Aggregate(operands) => {
-                operands.iter().flat_map(|operand| self.operand(operand)).collect()
-            }
-            Expression::Argument { word, words } => {
-                if self.program.variables[variable].ty.holds_integers() {
-                    self.words[variable].extend(*word..word + words);
-                }
-                return;
-            }
-            Expression::Position(axis) => return self.words[variable].push(EXTENT + axis),
-            Expression::Layout(_) => return,
-        };
-        self.sources[variable].extend(sources);
-    }
-
-    fn operand(&self, operand: &Operand) -> Vec<VariableId> {
-        match operand {
-            Operand::Variable(variable) => vec![*variable],
-            Operand::Constant(_) => Vec::new(),
-            Operand::Address(place) => self.place(place),
+        self.sources[variable].extend(expression.variables());
+        if expression.place().is_some_and(Place::is_behind_reference) {
+            self.sources[variable].push(self.memory);
         }
-    }
-
-    fn place(&self, place: &Place) -> Vec<VariableId> {
-        let mut variables = vec![place.root];
-        for step in &place.steps {
-            match step {
-                Step::Element(index) | Step::Buffer { offset: index, .. } => {
-                    variables.extend(self.operand(index));
-                }
-                Step::Pointee => variables.push(self.memory),
-                Step::Field(..) | Step::View(_) => {}
+        let holds_integers = self.program.variables[variable].ty.holds_integers();
+        match *expression {
+            Expression::Argument { word, words } if holds_integers => {
+                self.words[variable].extend(word..word + words);
             }
+            Expression::Position(axis) => self.words[variable].push(EXTENT + axis),
+            _ => {}
         }
-        variables
     }
 }

@@ -20,6 +20,8 @@ pub mod operations;
 mod parameter;
 pub(crate) mod program;
 mod record;
+#[cfg(test)]
+mod tests;
 mod tracer;
 mod types;
 mod view;
@@ -48,5 +50,9 @@ pub(crate) mod exports {
         pub use crate::kernel::tracer::{Traced, Tracer};
         pub use crate::kernel::types::{Constant, Type, Typed};
         pub use crate::kernel::view::or_panic;
+
+        /// Named in the error for a call of an ordinary function.
+        #[derive(Debug)]
+        pub struct FunctionThatNeedsTheDeviceFnAttribute;
     }
 }

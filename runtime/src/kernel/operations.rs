@@ -176,7 +176,7 @@ numbers! {
     abs(a: T) -> T = if lt(a, 0) { a.wrapping_neg() } else { a }, WRAPPING_ABS, a.abs(), "fabs$f($0)";
     signum(a: T) -> T =
         T::from(gt(a, 0)) - T::from(lt(a, 0)), "($0 > 0) - ($0 < 0)",
-        a.signum(), "$0 != $0 ? $0 : copysign$f(1, $0)";
+        a.signum(), "$0 != $0 ? $0 : copysign$f(($T)1, $0)";
     min(a: T, b: T) -> T = a.min(b), "$0 < $1 ? $0 : $1", a.min(b), "fmin$f($0, $1)";
     max(a: T, b: T) -> T = a.max(b), "$0 > $1 ? $0 : $1", a.max(b), "fmax$f($0, $1)";
 }

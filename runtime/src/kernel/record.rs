@@ -12,6 +12,9 @@ use super::operations;
 use super::tracer::{Traced, Tracer};
 use super::types::{Type, Typed};
 
+/// A read-only own element is loaded once up to this size, and piece by piece beyond it.
+const REGISTER_BYTES: usize = 64;
+
 const fn words_of<T>() -> usize {
     const { assert!(size_of::<T>() > 0, "a kernel's arguments and elements cannot have size zero") };
     size_of::<T>().div_ceil(size_of::<u64>())
@@ -34,7 +37,7 @@ impl<'a> HostRecord<'a> {
     #[inline(always)]
     pub(super) fn value<T: Pod>(&mut self) -> T {
         let words;
-        (words, self.words) = self.words.split_at(size_of::<T>().div_ceil(size_of::<u64>()));
+        (words, self.words) = self.words.split_at(words_of::<T>());
         // SAFETY: the words cover a `T`, for which any bytes are valid.
         unsafe { words.as_ptr().cast::<T>().read_unaligned() }
     }
@@ -91,7 +94,11 @@ impl<'a> TracedRecord<'a> {
 
     pub(super) fn own<T: Typed>(&mut self) -> Traced<&'static T> {
         self.tracer.build(|builder| {
-            Value::Fixed(Operand::Address(self.own_element::<T>(builder, true).into()))
+            let mut element = self.own_element::<T>(builder, true);
+            if size_of::<T>() <= REGISTER_BYTES {
+                element = builder.variable("own", T::describe(), Some(Expression::Read(element)));
+            }
+            Value::Fixed(Operand::Address(element.into()))
         })
     }
 

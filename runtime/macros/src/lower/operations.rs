@@ -144,7 +144,6 @@ impl Lowering {
                 self.expr(&parse_quote_spanned!(span=> (#receiver).len() == 0))
             }
             _ => {
-                // A chain's first fault is the one to report.
                 let receiver = self.operand(receiver)?;
                 self.method(method, quote!(), vec![receiver], args)
             }

@@ -1,7 +1,9 @@
 //! Prints the IR as CUDA C++. Each statement does one thing, and NVRTC's optimiser does the rest.
 
+mod schedule;
 mod types;
 
+use self::schedule::checks_first;
 use self::types::{Types, identifier, primitive_name};
 use super::abi::TAG;
 use super::ir::{Expression, Operand, Place, Program, Statement, Step, VariableId, ViewPart};
@@ -16,7 +18,7 @@ pub(super) fn print(name: &str, program: &Program) -> String {
         let ty = printer.types.name(&variable.ty);
         printer.line(&format!("{ty} {};", printer.variable(id)));
     }
-    program.body.iter().for_each(|statement| printer.statement(statement));
+    printer.statements(&program.body);
     format!(
         "{prelude}\n{structs}\n// {name}\n\
          AB_FN void ab_item(const ab_word* record, const ab_word (&position)[AB_RANK], \
@@ -43,8 +45,14 @@ impl Printer<'_> {
     fn block(&mut self, opening: &str, statements: &[Statement]) {
         self.line(opening);
         self.depth += 1;
-        statements.iter().for_each(|statement| self.statement(statement));
+        self.statements(statements);
         self.depth -= 1;
+    }
+
+    fn statements(&mut self, statements: &[Statement]) {
+        for statement in checks_first(self.program, statements) {
+            self.statement(statement);
+        }
     }
 
     fn statement(&mut self, statement: &Statement) {
@@ -96,13 +104,7 @@ impl Printer<'_> {
             Expression::Copy(operand) => self.operand(operand),
             Expression::Read(place) => {
                 let text = self.place(place);
-                let is_read_only =
-                    |step: &Step| matches!(step, Step::Buffer { read_only: true, .. });
-                if place.steps.iter().any(is_read_only) {
-                    format!("ab_load(&{text})")
-                } else {
-                    text
-                }
+                if place.is_in_read_only_buffer() { format!("ab_load(&{text})") } else { text }
             }
             Expression::ReadUnlessZeroed(place, bit) => {
                 let place = self.place(place);
@@ -142,23 +144,25 @@ impl Printer<'_> {
             unreachable!("operations work on scalars")
         };
         let mut text = pick(first, result).to_owned();
-        let (own, wide) = (primitive_name(first), format!("u{}", first.bits.max(32)));
-        if own == wide {
-            text = text.replace("($W)$0", "$0");
+        let wide_type =
+            Type::Primitive(Primitive { class: Class::Unsigned, bits: first.bits.max(32) });
+        for (position, operand) in operands.iter().enumerate() {
+            let (mark, spelled) = (format!("${position}"), self.operand(operand));
+            if self.program.type_of(operand) == wide_type {
+                text = text.replace(&format!("($W){mark}"), &mark);
+            }
+            text = text.replace(&mark, &spelled);
         }
         let marks = [
-            ("$T", own),
+            ("$T", primitive_name(first)),
             ("$R", primitive_name(result)),
             ("$U", format!("u{}", first.bits)),
             ("$B", first.bits.to_string()),
-            ("$W", wide),
+            ("$W", self.types.name(&wide_type)),
             ("$f", if first.bits == 32 { "f" } else { "" }.to_owned()),
         ];
         for (mark, replacement) in marks {
             text = text.replace(mark, &replacement);
-        }
-        for (position, operand) in operands.iter().enumerate() {
-            text = text.replace(&format!("${position}"), &self.operand(operand));
         }
         text
     }

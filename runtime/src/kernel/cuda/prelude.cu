@@ -1,5 +1,8 @@
 // Rust's types, and the operations whose Rust meaning takes more than a C++ operator.
 
+// Generated code may hold unused values, unreachable statements and trivial comparisons.
+#pragma nv_diag_suppress 68, 111, 128, 177, 186, 514, 550
+
 typedef unsigned char u8;
 typedef unsigned short u16;
 typedef unsigned int u32;
