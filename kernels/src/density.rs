@@ -21,3 +21,17 @@ pub fn density_at(x: f32) -> f32 {
 pub fn smoothed_density(x: &f32, y: &mut f32) {
     *y = density_at(*x);
 }
+
+#[cfg(test)]
+mod tests {
+    use super::density_at;
+
+    #[test]
+    fn the_pipeline_workload_has_its_known_sum() {
+        let len = 1u32 << 26;
+        let occurrences = |residue: u32| f64::from((len - residue).div_ceil(1000));
+        let term = |residue| f64::from(density_at(residue as f32 / 1000.0)) * occurrences(residue);
+        let sum: f64 = (0..1000).map(term).sum();
+        assert!((sum / 2.293203e7 - 1.0).abs() < 1e-6, "{sum}");
+    }
+}

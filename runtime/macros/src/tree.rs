@@ -124,19 +124,9 @@ impl Operation {
 
 impl Callee {
     /// An item of the hidden type.
-    ///
-    /// An ordinary function brings no type with it, so the outer import shows through. That one has
-    /// no items, and rustc's error quotes its name, which is the advice.
     pub(crate) fn item(&self, item: TokenStream) -> TokenStream {
-        let (path, span) = (&self.path, self.path.span());
-        let private = private(span);
-        quote_spanned!(span=> ({
-            use #private::FunctionThatNeedsTheDeviceFnAttribute as __Callee;
-            {
-                use #path as __Callee;
-                __Callee::#item
-            }
-        }))
+        let path = &self.path;
+        quote_spanned!(path.span()=> #path::#item)
     }
 }
 

@@ -59,7 +59,7 @@ pub(super) enum Expression {
         word: usize,
         words: usize,
     },
-    /// A record word that holds a stride or the origin, and so says nothing about the amount of work.
+    /// A record word that holds a stride or the origin, which say nothing of the amount of work.
     Layout(usize),
     /// The work-item's position along an axis.
     Position(usize),

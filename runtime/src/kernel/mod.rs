@@ -30,7 +30,40 @@ pub(crate) use call::Binding;
 
 /// The language's public names, re-exported at the crate root.
 pub(crate) mod exports {
-    pub use anabranch_macros::{DeviceType, device_fn, kernel};
+    pub use anabranch_macros::DeviceType;
+    /// A function that kernels can call.
+    ///
+    /// ```
+    /// #[anabranch::device_fn]
+    /// fn hash(x: u32) -> u32 {
+    ///     (x ^ (x >> 16)) * 0x9e37_79b9
+    /// }
+    ///
+    /// assert_eq!(hash(2), 0x3c6e_f372);
+    /// ```
+    ///
+    /// Helpers cannot be recursive, not even through one another:
+    ///
+    /// ```compile_fail,E0391
+    /// #[anabranch::device_fn]
+    /// fn ping() { pong() }
+    /// #[anabranch::device_fn]
+    /// fn pong() { ping() }
+    /// ```
+    ///
+    pub use anabranch_macros::device_fn;
+    /// A function that runs once for each work-item, on the CPU or a GPU.
+    ///
+    /// ```
+    /// use anabranch::{Id, kernel};
+    ///
+    /// #[kernel]
+    /// fn difference(id: Id<1>, x: &[f32], dx: &mut f32) {
+    ///     *dx = x[id[0] + 1] - x[id[0]];
+    /// }
+    /// ```
+    ///
+    pub use anabranch_macros::kernel;
 
     pub use super::call::KernelCall;
     pub use super::id::Id;
@@ -50,9 +83,5 @@ pub(crate) mod exports {
         pub use crate::kernel::tracer::{Traced, Tracer};
         pub use crate::kernel::types::{Constant, Type, Typed};
         pub use crate::kernel::view::or_panic;
-
-        /// Named in the error for a call of an ordinary function.
-        #[derive(Debug)]
-        pub struct FunctionThatNeedsTheDeviceFnAttribute;
     }
 }

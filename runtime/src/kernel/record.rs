@@ -16,7 +16,7 @@ use super::types::{Type, Typed};
 const REGISTER_BYTES: usize = 64;
 
 const fn words_of<T>() -> usize {
-    const { assert!(size_of::<T>() > 0, "a kernel's arguments and elements cannot have size zero") };
+    const { assert!(size_of::<T>() > 0, "arguments and elements cannot have size zero") };
     size_of::<T>().div_ceil(size_of::<u64>())
 }
 

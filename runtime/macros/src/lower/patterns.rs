@@ -96,9 +96,9 @@ impl Lowering {
             });
         }
         let Some(chain) = chain else { return error(choice, "this `match` needs an arm") };
-        let arms = choice.arms.iter().map(|syn::Arm { pat, guard, .. }| {
+        let arms = choice.arms.iter().map(|syn::Arm { pat, guard, body, .. }| {
             let guard = guard.as_ref().map(|_| quote!(if true));
-            quote!(#pat #guard => {})
+            quote_spanned!(body.span()=> #pat #guard => {})
         });
         let statements = vec![
             Statement::Let { name: subject.clone(), mutable: false, ty: None, value },

@@ -81,6 +81,27 @@ fn every_column_of_a_stencil_runs_once_and_is_checked() {
 }
 
 #[test]
+fn slices_and_views_are_values_that_helpers_take() {
+    #[device_fn]
+    fn at<const N: usize>(view: &View<u32, N>, id: Id<N>) -> u32 {
+        let mut index = [0; N];
+        for axis in 0..N {
+            index[axis] = id[axis];
+        }
+        view[index]
+    }
+    #[kernel]
+    fn pick(id: Id<2>, grid: View<u32, 2>, even: &[u32], odd: &[u32], out: &mut u32) {
+        let table = if id[1] % 2 == 0 { even } else { odd };
+        *out = element(table, at(&grid, id) as usize);
+    }
+    let mut launch = Launch::new([2, 2]);
+    let (even, odd) = (launch.slice(&[10, 20]), launch.slice(&[11, 21]));
+    let call = pick(launch.read(&[0, 1, 1, 0]), even, odd, launch.output());
+    assert_eq!(launch.run::<u32>(call), Ok(vec![10, 21, 20, 11]));
+}
+
+#[test]
 fn a_view_is_checked_on_each_axis() {
     #[kernel]
     fn pick(at: [usize; 2], grid: View<u8, 2>, out: &mut [usize; 3]) {

@@ -1,8 +1,8 @@
 //! What translating a kernel tells the runtime about it.
 
 use super::harness::Launch;
-use crate::kernel::abi::Translation;
-use crate::{Id, KernelCall, device_fn, kernel};
+use crate::kernel::abi::{KernelDef, Translation};
+use crate::{Id, KernelCall, Number, device_fn, kernel};
 
 /// The first argument's word at rank 1.
 const FIRST: usize = 3;
@@ -96,10 +96,10 @@ fn a_stencil_checks_all_its_indices_before_it_loads() {
 #[test]
 fn a_definition_is_named_and_distinct_for_each_rank_and_type() {
     #[kernel]
-    fn r#move<T: crate::Number>(_unused: u8, from: &T, to: &mut T) {
+    fn r#move<T: Number>(_unused: u8, from: &T, to: &mut T) {
         *to = *from;
     }
-    fn definition<T: crate::Number, const N: usize>() -> &'static crate::kernel::abi::KernelDef {
+    fn definition<T: Number, const N: usize>() -> &'static KernelDef {
         let mut launch = Launch::new([1; N]);
         r#move(0, launch.read(&[T::ONE]), launch.output()).def
     }
