@@ -1,9 +1,60 @@
-//! A SYCL-style task-graph runtime.
+//! A SYCL-style task-graph runtime for CUDA GPUs and CPUs.
+//!
+//! Submit commands to a [`Queue`], and say which [`Buffer`]s each reads and writes. The runtime
+//! orders them, moves their data and spreads them over streams. The result is always that of
+//! running them one by one.
+//!
+//! ```
+//! use anabranch::prelude::*;
+//!
+//! #[kernel]
+//! fn saxpy(a: f32, x: &f32, y: &mut f32) {
+//!     *y += a * *x;
+//! }
+//!
+//! let queue = Queue::new()?;
+//! let x = Buffer::from(vec![1.0f32; 1024]);
+//! let y = Buffer::<f32>::zeroed(1024);
+//! queue.submit(|h| h.parallel_for(x.len(), saxpy(2.0, h.read(&x), h.read_write(&y))));
+//! assert_eq!(y.host_read()?[0], 2.0);
+//! # Ok::<(), anabranch::Error>(())
+//! ```
 
+// The kernel macros name this crate as its users do.
 extern crate self as anabranch;
 
 mod api;
+mod backend;
+mod error;
+mod exec;
+mod hazard;
+mod id_map;
+mod ir;
 mod kernel;
+mod lower;
+mod plan;
+mod region;
+mod settings;
+mod trace;
 
-pub use api::{ReadAccessor, WriteAccessor};
+pub use api::{
+    Buffer, Device, Event, Extent, Graph, Handler, HostData, Queue, ReadAccessor, ReadGuard,
+    Runtime, RuntimeBuilder, Schedule, SliceRange, WriteAccessor, WriteGuard,
+};
+pub use backend::sim::{SimulatedCall, Simulator, Stall};
+pub use bytemuck::{self, Pod, Zeroable};
+pub use error::{Error, ErrorKind, Result};
+pub use exec::Counters;
+pub use hazard::Hazard;
+pub use kernel::abi::Fault;
 pub use kernel::exports::*;
+pub use petgraph;
+pub use trace::{Dependency, Dispatch, Step, StepKind, TaskGraph};
+
+/// The names that most programs need.
+pub mod prelude {
+    pub use crate::{
+        Buffer, Counters, Device, DeviceType, Error, ErrorKind, Event, Float, Graph, Handler, Id,
+        Integer, Number, Queue, Runtime, Schedule, View, ViewMut, device_fn, kernel,
+    };
+}

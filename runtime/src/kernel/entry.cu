@@ -8,8 +8,23 @@ struct AbTable {
     AbRecord records[AB_TABLE_RECORDS];
 };
 
+// A kernel may be started early. It waits here until those before it have finished, and lets the
+// next one start early in turn.
+__device__ __forceinline__ void ab_await_predecessors() {
+#if __CUDA_ARCH__ >= 900
+#ifdef AB_EARLY
+    asm volatile("griddepcontrol.launch_dependents;");
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#else
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+#endif
+}
+
 // Every axis strides by the grid, so any grid covers any extent.
 __device__ __forceinline__ void ab_run(const AbFaultLog& log, const ab_word* record, unsigned plane, unsigned planes) {
+    ab_await_predecessors();
     const AbTask task = {log, (unsigned)record[0]};
     const ab_word* extent = record + 2;
     ab_word at[AB_RANK];
@@ -34,4 +49,10 @@ ab_single(const __grid_constant__ AbFaultLog log, const __grid_constant__ AbReco
 extern "C" __global__ void __launch_bounds__(256)
 ab_merged(const __grid_constant__ AbFaultLog log, const __grid_constant__ AbTable table) {
     ab_run(log, table.records[blockIdx.z].words, 0, 1);
+}
+
+// The first node of a graph whose kernels can fault.
+extern "C" __global__ void ab_begin(unsigned* base, unsigned first_serial) {
+    ab_await_predecessors();
+    *base = first_serial;
 }

@@ -3,17 +3,15 @@
 typedef unsigned long long ab_word;
 
 struct AbFault {
-    unsigned serial;
-    unsigned code;
+    unsigned code;          // zero until there is a fault
     ab_word details[2];
 };
 
-// Where faults go. Both arrays are rings indexed by a launch's serial number.
+// Where faults go. Both arrays are indexed by a launch's serial number.
 struct AbFaultLog {
     unsigned* claims;       // device memory
     AbFault* faults;        // mapped host memory
     const unsigned* base;   // added to the serial in a record, so that graph nodes need no patch for it
-    ab_word mask;
 };
 
 struct AbTask {
@@ -25,12 +23,11 @@ struct AbTask {
 __device__ __noinline__ void ab_report(AbFaultLog log, unsigned serial, unsigned code, ab_word a, ab_word b) {
     serial += *log.base;
     // Claiming in device memory keeps a million failing work-items off the bus.
-    if (atomicExch(&log.claims[serial & log.mask], serial) == serial) return;
-    AbFault& fault = log.faults[serial & log.mask];
+    if (atomicExch(&log.claims[serial], 1)) return;
+    AbFault& fault = log.faults[serial];
     fault.code = code;
     fault.details[0] = a;
     fault.details[1] = b;
-    fault.serial = serial;
     __threadfence_system();
 }
 

@@ -39,13 +39,14 @@ template <> struct AbWordOf<2> { typedef u16 type; };
 template <> struct AbWordOf<4> { typedef u32 type; };
 template <> struct AbWordOf<8> { typedef u64 type; };
 
-// Loads, through the non-coherent cache, what no running kernel writes.
-AB_FN f32 ab_load(f32* address) { return __ldg(address); }
-AB_FN f64 ab_load(f64* address) { return __ldg(address); }
+// Loads in the widest words that the alignment allows. The non-coherent path is no option, since a
+// kernel may start while the one that writes its input is still running.
+AB_FN f32 ab_load(f32* address) { return *address; }
+AB_FN f64 ab_load(f64* address) { return *address; }
 template <class T> AB_FN T ab_load(T* address) {
     typedef typename AbWordOf<alignof(T)>::type Word;
     AbArray<Word, sizeof(T) / sizeof(Word)> words;
-    for (u64 i = 0; i < sizeof(T) / sizeof(Word); i++) words.at[i] = __ldg((const Word*)address + i);
+    for (u64 i = 0; i < sizeof(T) / sizeof(Word); i++) words.at[i] = ((const Word*)address)[i];
     return ab_from_bits<T>(words);
 }
 

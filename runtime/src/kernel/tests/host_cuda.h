@@ -13,7 +13,6 @@
 struct alignas(16) ulonglong2 { unsigned long long x, y; };
 static const struct { unsigned x, y, z; } threadIdx{}, blockIdx{}, blockDim{1, 1, 1}, gridDim{1, 1, 1};
 
-template <class T> T __ldg(const T* address) { return *address; }
 inline void* __cvta_global_to_generic(size_t address) { return (void*)address; }
 inline void __threadfence_system() {}
 inline int __popc(unsigned a) { return __builtin_popcount(a); }
@@ -39,11 +38,11 @@ inline unsigned __brev(unsigned a) { return __brevll(a) >> 32; }
 
 // Returns the code of the first fault, or zero.
 extern "C" unsigned launch(const ab_word* words, ab_word* details) {
-    unsigned claim = 0, base = 1;
+    unsigned claim = 0, base = 0;
     AbFault fault{};
     AbRecord record;
     memcpy(&record, words, sizeof record);
-    ab_single({&claim, &fault, &base, 0}, record);
+    ab_single({&claim, &fault, &base}, record);
     memcpy(details, fault.details, sizeof fault.details);
     return fault.code;
 }

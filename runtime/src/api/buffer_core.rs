@@ -1,0 +1,195 @@
+//! What the handles of one buffer share: its memory, its runtime, and the granting of guards.
+//!
+//! Until a buffer joins a runtime it has no tasks, so it arbitrates its guards itself. Those still
+//! held when it joins become that runtime's first tasks on it.
+
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::{Condvar, Mutex};
+
+use super::graph;
+use crate::error::{ErrorKind, Result};
+use crate::exec::{Blocker, Command, Handle, Holding, Storage, block};
+use crate::ir::{Access, Action, BufferId, Hold, Label, Mode, NodeId};
+use crate::region::Region;
+
+struct Home {
+    handle: Arc<Handle>,
+    id: BufferId,
+}
+
+impl Home {
+    fn command(&self, request: &Request, action: Action) -> Command {
+        let access =
+            Access { buffer: self.id, mode: request.mode, part: request.part.map(Box::new) };
+        Command::internal(request.label.clone(), Some(access), action)
+    }
+}
+
+#[derive(Clone)]
+struct Request {
+    part: Option<Region>,
+    mode: Mode,
+    label: Label,
+}
+
+/// A guard that was granted before the buffer had a runtime.
+struct EarlyGuard {
+    request: Request,
+    hold: Hold,
+    /// Its task, once there is a runtime.
+    adopted: Option<NodeId>,
+}
+
+pub(super) struct Core {
+    pub(super) storage: Arc<Storage>,
+    home: OnceLock<Home>,
+    early: Mutex<Vec<EarlyGuard>>,
+    early_changed: Condvar,
+}
+
+impl Core {
+    pub(super) fn new(storage: Storage) -> Arc<Self> {
+        Arc::new(Self {
+            storage: Arc::new(storage),
+            home: OnceLock::new(),
+            early: Mutex::default(),
+            early_changed: Condvar::new(),
+        })
+    }
+
+    /// The buffer's id in this runtime, which it joins if it has none.
+    #[inline]
+    pub(super) fn id_in(&self, handle: &Arc<Handle>) -> Result<BufferId> {
+        let home = self.home.get().unwrap_or_else(|| self.join(handle));
+        match Arc::ptr_eq(&home.handle, handle) {
+            true => Ok(home.id),
+            false => Err(ErrorKind::Foreign { what: self.storage.to_string() }.into()),
+        }
+    }
+
+    #[cold]
+    fn join(&self, handle: &Arc<Handle>) -> &Home {
+        let mut early = self.early.lock();
+        self.home.get_or_init(|| {
+            let home = Home { handle: handle.clone(), id: handle.shared.add_buffer(&self.storage) };
+            for guard in early.iter_mut() {
+                let command = home.command(&guard.request, Action::Guard(guard.hold));
+                guard.adopted = Some(handle.shared.submit_quietly(command, false));
+            }
+            self.early_changed.notify_all();
+            home
+        })
+    }
+
+    /// Waits until the host may use this part.
+    pub(super) fn acquire(
+        self: &Arc<Self>,
+        part: Option<Region>,
+        mode: Mode,
+        label: Label,
+    ) -> Result<Grant> {
+        graph::refuse_while_recording("a host guard")?;
+        let (request, hold) = (Request { part, mode, label }, Hold::fresh());
+        let mut task = None;
+        if let Some(home) = self
+            .home
+            .get()
+            .map_or_else(|| self.acquire_early(&request, hold), |home| Ok(Some(home)))?
+        {
+            let ticket =
+                home.handle.shared.submit_to_wait(home.command(&request, Action::Guard(hold)));
+            ticket.wait().inspect_err(|_| home.handle.shared.withdraw(ticket.first()))?;
+            task = Some(ticket.first());
+        }
+        Ok(Grant { core: self.clone(), task, holding: Holding::new(hold) })
+    }
+
+    /// Grants the request, or returns the runtime that the buffer has joined meanwhile.
+    fn acquire_early(self: &Arc<Self>, request: &Request, hold: Hold) -> Result<Option<&Home>> {
+        let is_blocked = |early: &[EarlyGuard]| {
+            self.home.get().is_none() && self.conflicts(early, request).next().is_some()
+        };
+        loop {
+            let mut early = self.early.lock();
+            if !is_blocked(&early) {
+                if self.home.get().is_none() {
+                    self.storage.zeroed.fetch_and(!request.mode.writes(), Ordering::Relaxed);
+                    early.push(EarlyGuard { request: request.clone(), hold, adopted: None });
+                }
+                return Ok(self.home.get());
+            }
+            drop(early);
+            block(Arc::new((self.clone(), request.clone())), |timeout| {
+                let mut early = self.early.lock();
+                match timeout {
+                    _ if !is_blocked(&early) => return true,
+                    Some(timeout) => drop(self.early_changed.wait_for(&mut early, timeout)),
+                    None => self.early_changed.wait(&mut early),
+                }
+                !is_blocked(&early)
+            })?;
+        }
+    }
+
+    fn conflicts<'a>(
+        &self,
+        early: &'a [EarlyGuard],
+        request: &Request,
+    ) -> impl Iterator<Item = &'a EarlyGuard> {
+        let shape = self.storage.shape;
+        let (region, writes) = (Region::of(request.part.as_ref(), shape), request.mode.writes());
+        early.iter().filter(move |EarlyGuard { request: held, .. }| {
+            (writes || held.mode.writes())
+                && Region::of(held.part.as_ref(), shape).intersection(&region).is_some()
+        })
+    }
+
+    pub(super) fn clear_error(&self, part: Option<Region>, label: Label) -> Result<()> {
+        graph::refuse_while_recording("clearing an error")?;
+        let Some(home) = self.home.get() else { return Ok(()) };
+        let command = home.command(&Request { part, mode: Mode::Write, label }, Action::ClearError);
+        home.handle.shared.submit_to_wait(command).wait()
+    }
+}
+
+impl Blocker for (Arc<Core>, Request) {
+    fn holds(&self) -> Vec<(Hold, String)> {
+        let (core, request) = self;
+        let early = core.early.lock();
+        core.conflicts(&early, request)
+            .map(|guard| (guard.hold, core.storage.describe_guard(&guard.request.label)))
+            .collect()
+    }
+}
+
+impl Drop for Core {
+    fn drop(&mut self) {
+        if let Some(home) = self.home.get() {
+            home.handle.shared.release(home.id, self.storage.bytes());
+        }
+    }
+}
+
+/// The host's right to a part of a buffer. It stays on its thread, for the wait-for graph.
+pub(super) struct Grant {
+    core: Arc<Core>,
+    /// `None` for an early guard.
+    task: Option<NodeId>,
+    holding: Holding,
+}
+
+impl Drop for Grant {
+    fn drop(&mut self) {
+        let task = self.task.or_else(|| {
+            let mut early = self.core.early.lock();
+            let mine = early.iter().position(|guard| guard.hold == self.holding.hold)?;
+            self.core.early_changed.notify_all();
+            early.swap_remove(mine).adopted
+        });
+        if let Some((task, home)) = task.zip(self.core.home.get()) {
+            home.handle.shared.withdraw(task);
+        }
+    }
+}

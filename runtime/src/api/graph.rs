@@ -1,0 +1,154 @@
+//! Recorded graphs: commands kept for replay.
+//!
+//! A replay goes through hazard tracking like any submission, so it mixes freely with other work,
+//! and lowering turns it into merged launches or cached CUDA graphs as it does a loop.
+
+use std::cell::Cell;
+use std::fmt;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::Runtime;
+use super::buffer_core::Core;
+use super::handler::{Draft, RepeatableJob};
+use crate::error::{Error, ErrorKind, Result};
+use crate::exec::Command;
+use crate::ir::{Action, Header, Launch, Owner, QueueId};
+use crate::kernel::abi::KernelDef;
+
+#[derive(Clone)]
+enum Repeatable {
+    Launch(Launch),
+    Prefetch,
+    HostTask(RepeatableJob),
+}
+
+#[derive(Clone)]
+struct Recorded {
+    header: Header,
+    action: Repeatable,
+    kernel: Option<&'static KernelDef>,
+    _buffers: Vec<Arc<Core>>,
+}
+
+/// Commands recorded by [`Queue::record`](super::Queue::record). It keeps their buffers alive.
+#[derive(Clone)]
+pub struct Graph {
+    runtime: Runtime,
+    commands: Arc<[Recorded]>,
+}
+
+impl Graph {
+    /// The number of commands.
+    pub fn len(&self) -> usize {
+        self.commands.len()
+    }
+
+    /// Whether there are no commands.
+    pub fn is_empty(&self) -> bool {
+        self.commands.is_empty()
+    }
+
+    pub(super) fn belongs_to(&self, runtime: &Runtime) -> bool {
+        Arc::ptr_eq(&self.runtime.handle, &runtime.handle)
+    }
+
+    pub(super) fn commands(&self, queue: QueueId) -> impl ExactSizeIterator<Item = Command> {
+        self.commands.iter().map(move |recorded| Command {
+            header: Header { owner: Owner::Queue(queue), ..recorded.header.clone() },
+            action: match recorded.action.clone() {
+                Repeatable::Launch(launch) => Action::Launch(launch),
+                Repeatable::Prefetch => Action::Prefetch,
+                Repeatable::HostTask(job) => Action::HostTask(Box::new(move || job())),
+            },
+            kernel: recorded.kernel,
+        })
+    }
+}
+
+impl fmt::Debug for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Graph").field("commands", &self.len()).finish_non_exhaustive()
+    }
+}
+
+thread_local! {
+    static RECORDINGS: Cell<usize> = const { Cell::new(0) };
+}
+
+/// Recorded commands have not run, so waiting for them or reading their output would mislead.
+#[inline]
+pub(super) fn refuse_while_recording(what: &'static str) -> Result<()> {
+    if RECORDINGS.get() == 0 { Ok(()) } else { Err(ErrorKind::NotRecordable { what }.into()) }
+}
+
+#[derive(Default)]
+struct Content {
+    commands: Vec<Recorded>,
+    failure: Option<Error>,
+}
+
+/// `None` once the recording has ended; its queue is then an ordinary one.
+pub(super) struct Recording(Mutex<Option<Content>>);
+
+/// Ends a recording, even by a panic.
+struct Open(Arc<Recording>);
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        RECORDINGS.set(RECORDINGS.get() - 1);
+        let abandoned = self.0.0.lock().take();
+        drop(abandoned);
+    }
+}
+
+impl Recording {
+    pub(super) fn collect(runtime: &Runtime, describe: impl FnOnce(Arc<Self>)) -> Result<Graph> {
+        RECORDINGS.set(RECORDINGS.get() + 1);
+        let open = Open(Arc::new(Self(Mutex::new(Some(Content::default())))));
+        describe(open.0.clone());
+        let Content { commands, failure } = open.0.0.lock().take().unwrap_or_default();
+        failure
+            .map_or_else(|| Ok(Graph { runtime: runtime.clone(), commands: commands.into() }), Err)
+    }
+
+    /// Returns false if the recording has ended.
+    pub(super) fn add(&self, draft: &Draft) -> bool {
+        let mut content = self.0.lock();
+        let Some(content) = content.as_mut() else { return false };
+        let Command { header, action, kernel } = &draft.command;
+        let action = match (action, &draft.repeatable) {
+            (Action::Launch(launch), _) => Ok(Repeatable::Launch(launch.clone())),
+            (Action::HostTask(_), Some(job)) => Ok(Repeatable::HostTask(job.clone())),
+            (Action::HostTask(_), None) => {
+                let what = "a host task that runs once (use `repeatable_host_task`)";
+                Err(Error::from(ErrorKind::NotRecordable { what }).in_task(&header.label))
+            }
+            (Action::Refuse(error), _) => Err(error.clone()),
+            _ => Ok(Repeatable::Prefetch),
+        };
+        match action {
+            Ok(action) => {
+                let _buffers = draft.used.iter().map(|used| used.core.clone()).collect();
+                content.commands.push(Recorded {
+                    header: header.clone(),
+                    action,
+                    kernel: *kernel,
+                    _buffers,
+                });
+            }
+            Err(error) => drop(content.failure.get_or_insert(error)),
+        }
+        true
+    }
+
+    /// Returns false if the recording has ended.
+    pub(super) fn add_graph(&self, graph: &Graph) -> bool {
+        self.0
+            .lock()
+            .as_mut()
+            .map(|content| content.commands.extend_from_slice(&graph.commands))
+            .is_some()
+    }
+}

@@ -1,0 +1,107 @@
+//! Guards: a range of a buffer, lent to the host.
+
+use std::fmt;
+use std::ops::{Deref, DerefMut, Index, IndexMut};
+
+use bytemuck::Pod;
+
+use super::Buffer;
+use super::buffer_core::Grant;
+use super::host_data::HostBox;
+use crate::{View, ViewMut};
+
+/// Shared access to a range on the host, from [`Buffer::host_read`].
+///
+/// With one axis it derefs to a slice; with more, index it as `guard[[row, column]]` or take a
+/// [`view`](Self::view). It cannot leave its thread.
+pub struct ReadGuard<T, const N: usize = 1> {
+    elements: HostBox<T, N>,
+    _grant: Grant,
+}
+
+/// Exclusive access to a range on the host, from [`Buffer::host_write`]. It is used like a
+/// [`ReadGuard`], and mutably.
+pub struct WriteGuard<T, const N: usize = 1> {
+    elements: HostBox<T, N>,
+    _grant: Grant,
+}
+
+macro_rules! readable {
+    ($guard:ident) => {
+        impl<T: Pod, const N: usize> $guard<T, N> {
+            pub(super) fn new(grant: Grant, buffer: &Buffer<T, N>) -> Self {
+                let address = buffer.core.storage.span(buffer.part().as_ref()).address;
+                Self {
+                    elements: HostBox::new(address, buffer.extent(), buffer.strides),
+                    _grant: grant,
+                }
+            }
+
+            /// The elements, with their rows.
+            pub fn view(&self) -> View<'_, T, N> {
+                // SAFETY: the grant keeps the memory alive and current, and every writer away.
+                unsafe { self.elements.view() }
+            }
+        }
+
+        impl<T: Pod> Deref for $guard<T> {
+            type Target = [T];
+
+            fn deref(&self) -> &[T] {
+                // SAFETY: as for `view`.
+                unsafe { &*self.elements.slice() }
+            }
+        }
+
+        impl<T: Pod + fmt::Debug, const N: usize> fmt::Debug for $guard<T, N> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.view().fmt(f)
+            }
+        }
+    };
+}
+
+readable!(ReadGuard);
+readable!(WriteGuard);
+
+impl<T: Pod, const N: usize> WriteGuard<T, N> {
+    /// The elements, with their rows, mutably.
+    pub fn view_mut(&mut self) -> ViewMut<'_, T, N> {
+        // SAFETY: the grant keeps every other user away, and `self` is borrowed mutably.
+        unsafe { self.elements.view_mut() }
+    }
+}
+
+impl<T: Pod> DerefMut for WriteGuard<T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: as for `view_mut`.
+        unsafe { &mut *self.elements.slice() }
+    }
+}
+
+// Not for one axis, where it would hide the slice's own indexing.
+macro_rules! indexable {
+    ($($rank:literal),*) => {$(
+        indexable!(@read ReadGuard $rank);
+        indexable!(@read WriteGuard $rank);
+
+        impl<T: Pod> IndexMut<[usize; $rank]> for WriteGuard<T, $rank> {
+            #[track_caller]
+            fn index_mut(&mut self, index: [usize; $rank]) -> &mut T {
+                self.view_mut().at(index)
+            }
+        }
+    )*};
+    (@read $guard:ident $rank:literal) => {
+        impl<T: Pod> Index<[usize; $rank]> for $guard<T, $rank> {
+            type Output = T;
+
+            #[track_caller]
+            fn index(&self, index: [usize; $rank]) -> &T {
+                self.view().at(index)
+            }
+        }
+    };
+}
+
+indexable!(2, 3);

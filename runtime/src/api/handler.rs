@@ -1,0 +1,331 @@
+//! The handler: collects one command's accessors and action, and checks them.
+
+use std::borrow::Cow;
+use std::cell::RefCell;
+use std::marker::PhantomData;
+use std::panic::Location;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use smallvec::SmallVec;
+
+use super::accessor::Brand;
+use super::buffer_core::Core;
+use super::host_data::Loan;
+use super::{Accessed, Buffer, Extent, HostData, ReadAccessor, WriteAccessor};
+use crate::KernelCall;
+use crate::error::{Error, ErrorKind};
+use crate::exec::{Command, Handle};
+use crate::ir::{
+    Access, Accesses, Action, BufferId, Header, HostJob, KernelId, Label, Launch, Mode, Owner,
+    QueueId,
+};
+use crate::kernel::abi::EXTENT;
+use crate::kernel::builtin;
+use crate::region::{Region, three_axes};
+
+const MAX_ACCESSORS: usize = 1024;
+/// What fits into a kernel's 4 KiB of parameters beside the runtime's own.
+const MAX_ARGUMENT_BYTES: usize = 4016;
+
+pub(super) type RepeatableJob = Arc<dyn Fn() + Send + Sync>;
+
+/// A buffer that the command uses. It is kept alive until the command has been submitted.
+pub(super) struct Used {
+    pub(super) core: Arc<Core>,
+    extent: [usize; 3],
+}
+
+pub(super) struct Draft {
+    pub(super) command: Command,
+    pub(super) used: SmallVec<[Used; 4]>,
+    pub(super) repeatable: Option<RepeatableJob>,
+    has_action: bool,
+    has_name: bool,
+    refusal: Option<Error>,
+}
+
+impl Draft {
+    #[cold]
+    fn refuse(&mut self, error: impl Into<Error>) {
+        self.refusal.get_or_insert_with(|| error.into());
+    }
+
+    #[inline]
+    fn set_action(&mut self, name: &'static str, action: Action) {
+        if std::mem::replace(&mut self.has_action, true) {
+            return self.refuse(ErrorKind::SecondAction);
+        }
+        self.command.action = action;
+        if !self.has_name {
+            self.command.header.label.name = name.into();
+        }
+    }
+
+    #[inline]
+    fn check_overlaps(&mut self) {
+        let accesses = &self.command.header.accesses;
+        if accesses.len() > MAX_ACCESSORS {
+            return self.refuse(ErrorKind::Limit {
+                what: "accessors",
+                limit: MAX_ACCESSORS,
+                actual: accesses.len(),
+            });
+        }
+        for (index, later) in accesses.iter().enumerate() {
+            for earlier in &accesses[..index] {
+                if earlier.buffer == later.buffer && (earlier.mode.writes() || later.mode.writes())
+                {
+                    let storage = &self.used[index].core.storage;
+                    let [a, b] =
+                        [earlier, later].map(|access| Region::of(access.part(), storage.shape));
+                    if let Some(shared) = a.intersection(&b) {
+                        let overlap = ErrorKind::Overlap {
+                            buffer: storage.to_string(),
+                            range: storage.describe(&shared),
+                        };
+                        return self.refuse(overlap);
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Describes one command, inside [`Queue::submit`](super::Queue::submit).
+///
+/// Declare what the command uses with the accessor methods, then give it at most one action. A
+/// command without an action still orders others, and brings its data to the device.
+///
+/// Accessors belong to their command:
+///
+/// ```compile_fail,E0521
+/// # use anabranch::prelude::*;
+/// # let (queue, buffer) = (Queue::new().unwrap(), Buffer::<i32>::zeroed(1));
+/// queue.submit(|outer| {
+///     let accessor = outer.write(&buffer);
+///     queue.submit(|inner| inner.fill(accessor, 1));
+/// });
+/// ```
+pub struct Handler<'h> {
+    handle: &'h Arc<Handle>,
+    draft: RefCell<Draft>,
+    brand: Brand<'h>,
+}
+
+impl<'h> Handler<'h> {
+    #[inline]
+    pub(super) fn new(
+        handle: &'h Arc<Handle>,
+        queue: QueueId,
+        location: &'static Location<'static>,
+    ) -> Self {
+        let label = Label { name: "command".into(), location };
+        let header = Header { owner: Owner::Queue(queue), label, accesses: Accesses::new() };
+        let draft = Draft {
+            command: Command { header, action: Action::Prefetch, kernel: None },
+            used: SmallVec::new(),
+            repeatable: None,
+            has_action: false,
+            has_name: false,
+            refusal: None,
+        };
+        Self { handle, draft: RefCell::new(draft), brand: PhantomData }
+    }
+
+    /// Checks the command. If it is refused, its action says why.
+    #[inline]
+    pub(super) fn finish(&mut self) -> &mut Draft {
+        let draft = self.draft.get_mut();
+        draft.check_overlaps();
+        if let Some(error) = &draft.refusal {
+            let Command { header, action, kernel } = &mut draft.command;
+            (*action, *kernel) = (Action::Refuse(error.in_task(&header.label)), None);
+            header.accesses.retain(|access| !access.is_empty());
+        }
+        draft
+    }
+
+    #[inline]
+    fn declare<T: Pod, const N: usize>(&self, buffer: &Buffer<T, N>, mode: Mode) -> Accessed<N> {
+        let draft = &mut *self.draft.borrow_mut();
+        let access = match buffer.core.id_in(self.handle) {
+            Ok(id) => Access { buffer: id, mode, part: buffer.part().map(Box::new) },
+            Err(error) => {
+                draft.refuse(error);
+                Access { buffer: BufferId(0), mode, part: Some(Box::new(Region::whole([0; 3]))) }
+            }
+        };
+        // A command with too many accessors for this type is refused.
+        let index = u16::try_from(draft.used.len()).unwrap_or(0);
+        draft.command.header.accesses.push(access);
+        draft
+            .used
+            .push(Used { core: buffer.core.clone(), extent: three_axes(&buffer.extent(), 1) });
+        Accessed { index, extent: buffer.extent(), strides: buffer.strides }
+    }
+
+    /// Declares that the command reads the buffer.
+    #[inline]
+    pub fn read<T: Pod, const N: usize>(&self, buffer: &Buffer<T, N>) -> ReadAccessor<'h, T, N> {
+        ReadAccessor::new(self.declare(buffer, Mode::Read))
+    }
+
+    /// Declares that the command writes the buffer. Whatever it does not write is kept.
+    #[inline]
+    pub fn write<T: Pod, const N: usize>(&self, buffer: &Buffer<T, N>) -> WriteAccessor<'h, T, N> {
+        WriteAccessor::new(self.declare(buffer, Mode::Write))
+    }
+
+    /// Declares that the command reads and writes the buffer. It means the same as
+    /// [`write`](Self::write).
+    #[inline]
+    pub fn read_write<T: Pod, const N: usize>(
+        &self,
+        buffer: &Buffer<T, N>,
+    ) -> WriteAccessor<'h, T, N> {
+        self.write(buffer)
+    }
+
+    /// Declares that the command replaces the buffer's content. The range starts as zeros, its old
+    /// data is not moved, and an error in it is healed.
+    #[inline]
+    pub fn discard_write<T: Pod, const N: usize>(
+        &self,
+        buffer: &Buffer<T, N>,
+    ) -> WriteAccessor<'h, T, N> {
+        WriteAccessor::new(self.declare(buffer, Mode::Discard))
+    }
+
+    /// Names the command in errors and dumps, in place of its kernel's name.
+    pub fn name(&self, name: impl Into<Cow<'static, str>>) {
+        let name = name.into();
+        let draft = &mut *self.draft.borrow_mut();
+        (draft.command.header.label.name, draft.has_name) = (name, true);
+    }
+
+    /// Runs a kernel once for each index of `range`, in no particular order. Each accessor that the
+    /// kernel takes as `&T` or `&mut T` must have exactly that extent.
+    #[inline]
+    pub fn parallel_for<const N: usize>(&self, range: impl Extent<N>, kernel: KernelCall<'h, N>) {
+        let (extent, KernelCall { def, mut record, bindings, .. }) = (range.lengths(), kernel);
+        let draft = &mut *self.draft.borrow_mut();
+        let argument_bytes = 8 * (record.len() - EXTENT - N);
+        if argument_bytes > MAX_ARGUMENT_BYTES {
+            draft.refuse(ErrorKind::Limit {
+                what: "bytes of arguments",
+                limit: MAX_ARGUMENT_BYTES,
+                actual: argument_bytes,
+            });
+        }
+        if extent
+            .iter()
+            .try_fold(1isize, |items, &length| items.checked_mul(length.try_into().ok()?))
+            .is_none()
+        {
+            draft.refuse(ErrorKind::SizeOverflow { extent: extent.to_vec() });
+        }
+        for (binding, parameter) in bindings.iter().zip(def.accessor_names) {
+            let used = &draft.used[usize::from(binding.access)];
+            if binding.own && used.extent != three_axes(&extent, 1) {
+                let what = format!("argument `{parameter}`, {},", used.core.storage);
+                let actual = used.extent[3 - N..].to_vec();
+                draft.refuse(ErrorKind::LengthMismatch { what, expected: extent.to_vec(), actual });
+            }
+        }
+        if extent.contains(&0) {
+            return draft.set_action(def.name, Action::Prefetch);
+        }
+        for (word, length) in record[EXTENT..].iter_mut().zip(extent) {
+            *word = length as u64;
+        }
+        draft.command.kernel = Some(def);
+        draft.set_action(
+            def.name,
+            Action::Launch(Launch { kernel: KernelId(0), rank: N as u8, record, bindings }),
+        );
+    }
+
+    /// Sets every element to `value`. The old content is not moved.
+    pub fn fill<T: Pod, const N: usize>(&self, destination: WriteAccessor<'h, T, N>, value: T) {
+        self.overwrites(&destination);
+        self.parallel_for(destination.extent(), builtin::fill(value, destination));
+    }
+
+    /// Copies between ranges of equal extent. The destination's old content is not moved.
+    pub fn copy<T: Pod, const N: usize>(
+        &self,
+        source: ReadAccessor<'h, T, N>,
+        destination: WriteAccessor<'h, T, N>,
+    ) {
+        self.overwrites(&destination);
+        self.parallel_for(source.extent(), builtin::copy(source, destination));
+    }
+
+    fn overwrites<T, const N: usize>(&self, destination: &WriteAccessor<'h, T, N>) {
+        self.draft.borrow_mut().command.header.accesses[usize::from(destination.accessed.index)]
+            .mode = Mode::Discard;
+    }
+
+    /// Runs a closure on a worker thread, with the accessors as slices or views (see [`HostData`]).
+    /// It may block, submit and wait. If it panics, the command fails with the panic's message.
+    ///
+    /// ```
+    /// # use anabranch::prelude::*;
+    /// # let queue = Queue::new()?;
+    /// let (x, sum) = (Buffer::from(vec![1, 2, 3]), Buffer::<i32>::zeroed(1));
+    /// queue.submit(|h| h.host_task((h.read(&x), h.write(&sum)), |(x, sum)| sum[0] = x.iter().sum()));
+    /// assert_eq!(sum.into_vec()?, [6]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn host_task<D: HostData<'h>>(
+        &self,
+        data: D,
+        task: impl for<'a> FnOnce(<D::Loan as Loan>::Lent<'a>) + Send + 'static,
+    ) {
+        self.set_host_task(job_once(data.into_loan(self), task), None);
+    }
+
+    /// A [`host_task`](Self::host_task) that may run many times, as one in a recorded
+    /// [`Graph`](super::Graph) does.
+    pub fn repeatable_host_task<D: HostData<'h>>(
+        &self,
+        data: D,
+        task: impl for<'a> Fn(<D::Loan as Loan>::Lent<'a>) + Send + Sync + 'static,
+    ) {
+        let job = job_repeatable(data.into_loan(self), task);
+        let once = job.clone();
+        self.set_host_task(Box::new(move || once()), Some(job));
+    }
+
+    fn set_host_task(&self, job: HostJob, repeatable: Option<RepeatableJob>) {
+        let draft = &mut *self.draft.borrow_mut();
+        draft.set_action("host_task", Action::HostTask(job));
+        draft.repeatable = repeatable;
+    }
+
+    pub(super) fn refuse_foreign_graph(&self) {
+        self.name("replay");
+        self.draft.borrow_mut().refuse(ErrorKind::Foreign { what: "the graph".into() });
+    }
+
+    pub(super) fn host_address(&self, access: u16) -> u64 {
+        let (draft, index) = (self.draft.borrow(), usize::from(access));
+        draft.used[index].core.storage.span(draft.command.header.accesses[index].part()).address
+    }
+}
+
+// These are free functions so that the closures' types do not mention the command's lifetime.
+
+fn job_once<L: Loan>(loan: L, task: impl for<'a> FnOnce(L::Lent<'a>) + Send + 'static) -> HostJob {
+    // SAFETY: the job runs only as its task, and the borrow ends when it returns.
+    Box::new(move || task(unsafe { loan.lend() }))
+}
+
+fn job_repeatable<L: Loan>(
+    loan: L,
+    task: impl for<'a> Fn(L::Lent<'a>) + Send + Sync + 'static,
+) -> RepeatableJob {
+    // SAFETY: as above; each run is a task of its own, ordered after those that it conflicts with.
+    Arc::new(move || task(unsafe { loan.lend() }))
+}

@@ -1,0 +1,113 @@
+//! A loaded kernel, and the geometry and parameters of its launches.
+
+use std::ffi::{CStr, c_void};
+use std::ptr::null_mut;
+
+use cudarc::driver::sys;
+
+use super::driver::cu;
+use super::faults::LogParameter;
+use crate::backend::{Call, Kernel};
+use crate::error::Result;
+use crate::kernel::abi::EXTENT;
+use crate::kernel::program::table_records;
+
+/// As `entry.cu` promises in its launch bounds.
+const BLOCK_THREADS: u64 = 256;
+/// A block this wide still reads whole cache lines, and shares more rows with itself.
+const TILE_WIDTH: u64 = 64;
+const MAX_GRID: [u64; 3] = [i32::MAX as u64, 65_535, 65_535];
+
+pub(super) struct Module {
+    handle: sys::CUmodule,
+    single: sys::CUfunction,
+    merged: sys::CUfunction,
+    /// Sets a graph's first serial.
+    pub(super) begin: sys::CUfunction,
+    rank: usize,
+    table_words: usize,
+    pub(super) can_fault: bool,
+}
+
+/// Everything about a launch but its stream.
+pub(super) struct Geometry {
+    pub(super) function: sys::CUfunction,
+    pub(super) grid: [u32; 3],
+    pub(super) block: [u32; 3],
+}
+
+impl Module {
+    pub(super) fn load(kernel: &Kernel) -> Result<Self> {
+        // SAFETY: the image is a whole cubin, and the names are those of `entry.cu`.
+        unsafe {
+            let handle = cu!(cuModuleLoadData(=> kernel.image.as_ptr().cast()))?;
+            let words = kernel.translation.record_words;
+            let mut module = Self {
+                handle,
+                single: null_mut(),
+                merged: null_mut(),
+                begin: null_mut(),
+                rank: kernel.def.rank,
+                table_words: words * table_records(words),
+                can_fault: kernel.translation.can_fault,
+            };
+            // Left to its first launch, loading a function could wait for kernels that are running.
+            let function = |name: &CStr| -> Result<sys::CUfunction> {
+                let function = cu!(cuModuleGetFunction(=> handle, name.as_ptr()))?;
+                cu!(cuFuncLoad(function)).map(|()| function)
+            };
+            (module.single, module.merged, module.begin) =
+                (function(c"ab_single")?, function(c"ab_merged")?, function(c"ab_begin")?);
+            Ok(module)
+        }
+    }
+
+    pub(super) fn geometry(&self, calls: &[Call<'_>]) -> Geometry {
+        let mut extent = [1; 3];
+        for call in calls {
+            let lengths = call.record[EXTENT..EXTENT + self.rank].iter().rev();
+            extent.iter_mut().zip(lengths).for_each(|(most, &length)| *most = length.max(*most));
+        }
+        let [columns, rows, _] = extent;
+        let height = rows
+            .next_power_of_two()
+            .min(BLOCK_THREADS / columns.next_power_of_two().min(TILE_WIDTH));
+        let block = [columns.next_power_of_two().min(BLOCK_THREADS / height), height, 1];
+        let mut grid: [u32; 3] = std::array::from_fn(|axis| {
+            extent[axis].div_ceil(block[axis]).min(MAX_GRID[axis]) as u32
+        });
+        if let Some(per) = super::xn("ITEMS").filter(|_| columns * rows > 1 << 22) {
+            if rows > 1 { grid[1] = grid[1].div_ceil(per) } else { grid[0] = grid[0].div_ceil(per) }
+        }
+        let mut function = self.single;
+        if calls.len() > 1 {
+            (function, grid[2]) = (self.merged, calls.len() as u32);
+        }
+        Geometry { function, grid, block: block.map(|threads| threads as u32) }
+    }
+
+    /// The parameter list, which points into `log`, and into `calls` or `table`.
+    pub(super) fn parameters(
+        &self,
+        log: &LogParameter,
+        calls: &[Call<'_>],
+        table: &mut Vec<u64>,
+    ) -> [*mut c_void; 2] {
+        let mut words = calls[0].record;
+        if calls.len() > 1 {
+            table.clear();
+            calls.iter().for_each(|call| table.extend_from_slice(call.record));
+            // The driver reads the whole of the declared parameter.
+            table.resize(self.table_words, 0);
+            words = table;
+        }
+        [std::ptr::from_ref(log).cast_mut().cast(), words.as_ptr().cast_mut().cast()]
+    }
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        // SAFETY: modules go with their back end, when nothing is running.
+        let _ = unsafe { cu!(cuModuleUnload(self.handle)) };
+    }
+}

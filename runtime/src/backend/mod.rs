@@ -1,0 +1,151 @@
+//! What the executor asks of a device: allocate, copy, launch, record, wait and query.
+//!
+//! The executor calls a back end from one thread at a time. Streams are numbered from zero and
+//! come into being when first used.
+
+pub(crate) mod cpu;
+pub(crate) mod cuda;
+mod host_launch;
+mod host_memory;
+pub(crate) mod null;
+pub(crate) mod sim;
+
+use std::sync::Arc;
+
+use crate::error::{ErrorKind, Result};
+use crate::ir::{KernelId, Space};
+use crate::kernel::abi::{Fault, KernelDef, Translation};
+use crate::lower::{Batching, GraphId, Nanos};
+use crate::region::Span;
+
+/// The serial numbers that each stream's launches go round. It exceeds the launches in flight.
+pub(crate) const SERIALS_PER_STREAM: u32 = 8192;
+pub(crate) const MAX_STREAMS: usize = 16;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Properties {
+    pub(crate) name: String,
+    /// Where kernels find their data.
+    pub(crate) compute: Space,
+    pub(crate) batching: Batching,
+    /// The size of the stream pool.
+    pub(crate) streams: usize,
+    pub(crate) is_gpu: bool,
+    /// Whether launches must come with their [`Footprint`]s.
+    pub(crate) checks_races: bool,
+}
+
+/// A kernel that is ready to be loaded.
+pub(crate) struct Kernel {
+    pub(crate) def: &'static KernelDef,
+    pub(crate) translation: Translation,
+    /// Device code, if the back end came with a compiler.
+    pub(crate) image: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Footprint {
+    pub(crate) span: Span,
+    pub(crate) writes: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Call<'a> {
+    pub(crate) kernel: KernelId,
+    pub(crate) record: &'a [u64],
+    pub(crate) footprints: &'a [Footprint],
+}
+
+/// How long a launch or batch is expected to take.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Expected {
+    pub(crate) nanos: Option<Nanos>,
+    pub(crate) brief: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct EventId(pub(crate) u64);
+
+/// Tells the executor that polling is worthwhile. It may be called from any thread.
+pub(crate) type Notify = Arc<dyn Fn() + Send + Sync>;
+
+/// The `unsafe` methods share one contract: every address stays valid until the operation has
+/// finished, and stream order and waits separate it from every conflicting access.
+pub(crate) trait Backend: Send {
+    fn properties(&self) -> Properties;
+
+    /// Precedes other calls whenever the calling thread may have changed.
+    fn enter(&mut self) {}
+
+    /// Kernels are loaded in the order of their ids. One that fails to load is never launched.
+    fn load(&mut self, id: KernelId, kernel: &Kernel) -> Result<()>;
+
+    /// Device memory, or pinned host memory, aligned to 256 bytes.
+    fn allocate(&mut self, space: Space, bytes: usize) -> Result<u64>;
+
+    /// # Safety
+    /// The block must come from `allocate` and be unused.
+    unsafe fn free(&mut self, space: Space, address: u64, bytes: usize);
+
+    /// Enqueues one launch, or a batch as [`Properties::batching`] describes.
+    unsafe fn launch(
+        &mut self,
+        stream: usize,
+        calls: &[Call<'_>],
+        expected: Expected,
+    ) -> Result<()>;
+
+    /// Enqueues a copy into `space` between device memory and pinned memory.
+    unsafe fn copy(
+        &mut self,
+        stream: usize,
+        space: Space,
+        destination: Span,
+        source: Span,
+    ) -> Result<()>;
+
+    unsafe fn zero(&mut self, stream: usize, span: Span) -> Result<()>;
+
+    fn create_event(&mut self, timed: bool) -> Result<EventId>;
+
+    fn record(&mut self, stream: usize, event: EventId) -> Result<()>;
+
+    /// Makes the stream wait for the event's latest record.
+    fn wait(&mut self, stream: usize, event: EventId) -> Result<()>;
+
+    fn query(&mut self, event: EventId) -> Result<bool>;
+
+    /// The time between two finished, timed events of one stream.
+    fn elapsed(&mut self, start: EventId, end: EventId) -> Result<Nanos>;
+
+    /// Removes the fault that the finished launch with this serial reported, if any.
+    fn take_fault(&mut self, stream: usize, serial: u32) -> Option<Fault>;
+
+    /// The record of call `i` holds `i` as its serial.
+    fn build_graph(
+        &mut self,
+        _id: GraphId,
+        _calls: &[Call<'_>],
+        _edges: &[(u32, u32)],
+    ) -> Result<()> {
+        Err(no_graph())
+    }
+
+    /// Enqueues a graph with new records, whose serials count from `first_serial`.
+    unsafe fn launch_graph(
+        &mut self,
+        _stream: usize,
+        _id: GraphId,
+        _calls: &[Call<'_>],
+        _first_serial: u32,
+    ) -> Result<()> {
+        Err(no_graph())
+    }
+
+    /// Launches that are under way still finish.
+    fn destroy_graph(&mut self, _id: GraphId) {}
+}
+
+fn no_graph() -> crate::Error {
+    ErrorKind::Device { call: "graph launch", message: "there is no such graph".into() }.into()
+}

@@ -1,0 +1,65 @@
+//! What a runtime has done so far.
+
+macro_rules! counters {
+    (totals { $($(#[$total_doc:meta])* $total:ident,)* } levels { $($(#[$level_doc:meta])* $level:ident,)* }) => {
+        /// What a runtime has done so far. Work counts once it has been handed to the device, so
+        /// read these after a wait.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub struct Counters {
+            $($(#[$total_doc])* pub $total: u64,)*
+            $($(#[$level_doc])* pub $level: u64,)*
+        }
+
+        impl Counters {
+            /// What has been added since `earlier`. Streams and memory stay as they are now.
+            #[must_use]
+            pub fn since(&self, earlier: &Self) -> Self {
+                Self { $($total: self.$total.saturating_sub(earlier.$total),)* ..*self }
+            }
+        }
+    };
+}
+
+counters! {
+    totals {
+        /// Commands submitted.
+        tasks,
+        /// Launches of a single kernel.
+        launches,
+        /// Launches that carried several tasks.
+        merged_launches,
+        /// Tasks within those.
+        merged_tasks,
+        /// Launches of a cached graph.
+        graph_launches,
+        /// Tasks within those.
+        graph_tasks,
+        /// Graphs instantiated.
+        graphs_built,
+        /// Launches that were cut into chunks to overlap with their transfers.
+        chunked_launches,
+        /// Waits of one stream for another.
+        waits,
+        /// Events recorded for waits or to detect completion.
+        events,
+        /// Copies to the device.
+        uploads,
+        /// Copies from the device.
+        downloads,
+        /// Bytes copied to the device.
+        bytes_uploaded,
+        /// Bytes copied from the device.
+        bytes_downloaded,
+        /// Kernels prepared for the device.
+        kernels_loaded,
+    }
+    levels {
+        /// Streams that have had work.
+        streams_used,
+        /// Device memory held, in use or pooled.
+        device_bytes,
+        /// Pinned host memory held, in use or pooled.
+        pinned_bytes,
+    }
+}

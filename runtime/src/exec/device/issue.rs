@@ -1,0 +1,210 @@
+//! Makes the back-end calls for a lowered window.
+
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::{Device, Issued, IssuedUnit, MemoryOp, Payload, Pending};
+use crate::backend::{Call, EventId, Expected, SERIALS_PER_STREAM};
+use crate::error::{ErrorKind, Result};
+use crate::ir::Space;
+use crate::kernel::abi::TAG;
+use crate::lower::{Flush, Form, Nanos, Unit};
+use crate::trace::Recorder;
+
+impl Device {
+    /// Lowers the window and hands it to the back end.
+    pub(in crate::exec) fn issue(&mut self, flush: Flush, recorder: Option<&Mutex<Recorder>>) {
+        let consumed =
+            self.lowerer.lower(flush, self.epoch.elapsed().as_nanos() as Nanos, &mut self.lowered);
+        self.unless_lost(Self::record_late_marks);
+        let mut lowered = std::mem::take(&mut self.lowered);
+        for unit in &mut lowered.units {
+            let members = &lowered.members[unit.members.clone()];
+            let first_serial = self.log(unit, members);
+            self.unless_lost(|device| device.issue_unit(unit, members, first_serial));
+            if let Some(recorder) = recorder {
+                let nodes = members.iter().map(|&index| self.window[index as usize].node);
+                recorder.lock().place(nodes, unit.stream, &unit.form);
+            }
+        }
+        lowered.evicted_graphs.iter().for_each(|&graph| self.backend.destroy_graph(graph));
+        lowered.clear();
+        self.lowered = lowered;
+
+        self.window.drain(..consumed);
+        let mut kept = 0;
+        for pending in &mut self.window {
+            if let Payload::Launch { words, .. } = &mut pending.payload {
+                self.words.copy_within(words.clone(), kept);
+                *words = kept..kept + words.len();
+                kept = words.end;
+            }
+        }
+        self.words.truncate(kept);
+    }
+
+    fn unless_lost(&mut self, calls: impl FnOnce(&mut Self) -> Result<()>) {
+        if self.lost.is_none()
+            && let Err(error) = calls(self)
+        {
+            self.lose(&error);
+        }
+    }
+
+    /// Notes the unit on its stream, and gives its members consecutive serials.
+    fn log(&mut self, unit: &Unit, members: &[u32]) -> u32 {
+        let log = &mut self.streams[unit.stream];
+        if log.next_serial + members.len() as u32 > SERIALS_PER_STREAM {
+            log.next_serial = 0;
+        }
+        let first_serial = unit.stream as u32 * SERIALS_PER_STREAM + log.next_serial;
+        log.next_serial += members.len() as u32;
+        log.units.push_back(IssuedUnit { instructions: members.len(), timing: None });
+        log.instructions.extend(members.iter().zip(first_serial..).map(|(&index, serial)| {
+            let Pending { node, seq, ref payload } = self.window[index as usize];
+            let can_fault = matches!(payload, Payload::Launch { kernel, .. } if self.kernels[kernel.index()].can_fault);
+            Issued { node, seq, serial: can_fault.then_some(serial) }
+        }));
+        first_serial
+    }
+
+    fn issue_unit(&mut self, unit: &mut Unit, members: &[u32], first_serial: u32) -> Result<()> {
+        let stream = unit.stream;
+        for &(other, position) in &unit.waits {
+            let marks = &self.streams[other].marks;
+            let (_, event) = marks[marks.partition_point(|&(marked, _)| marked < position)];
+            self.backend.wait(stream, event)?;
+            self.counters.waits += 1;
+        }
+        let start = unit.sample.is_some().then(|| self.record(stream, true)).transpose()?;
+
+        let expected = Expected { nanos: unit.nanos, brief: unit.brief };
+        let batched = unit.form != Form::Single
+            && self.run_batch(unit, members, first_serial, expected).is_ok();
+        // Members are in a valid order, so plain launches can stand in for a batch that failed.
+        for (&index, serial) in members.iter().zip(first_serial..).filter(|_| !batched) {
+            match self.run_single(stream, index, serial, expected) {
+                Err(error) if matches!(error.kind(), ErrorKind::DeviceLost { .. }) => {
+                    return Err(error);
+                }
+                Err(error) => drop(self.refused.insert(self.window[index as usize].seq, error)),
+                Ok(()) => {}
+            }
+        }
+
+        if let Some((sample, start)) = unit.sample.take().zip(start) {
+            let timing = Some((sample, [start, self.record(stream, true)?]));
+            self.streams[stream].units.back_mut().expect("the unit was just logged").timing =
+                timing;
+        }
+        if unit.marked { self.mark(stream, unit.position) } else { Ok(()) }
+    }
+
+    fn run_single(
+        &mut self,
+        stream: usize,
+        index: u32,
+        serial: u32,
+        expected: Expected,
+    ) -> Result<()> {
+        self.set_serials(&[index], serial);
+        let pending = &self.window[index as usize];
+        let counters = &mut self.counters;
+        // SAFETY: the engine keeps an instruction's memory until it retires, and the unit's stream
+        // and waits put it after every instruction that it conflicts with.
+        unsafe {
+            match &pending.payload {
+                Payload::Launch { .. } => {
+                    counters.launches += 1;
+                    self.backend.launch(stream, call(pending, &self.words).as_slice(), expected)
+                }
+                Payload::Memory(op) => match **op {
+                    MemoryOp::Zero(span) => self.backend.zero(stream, span),
+                    MemoryOp::Copy { into, destination, source } => {
+                        let (copies, bytes) = match into {
+                            Space::Device => (&mut counters.uploads, &mut counters.bytes_uploaded),
+                            Space::Host => {
+                                (&mut counters.downloads, &mut counters.bytes_downloaded)
+                            }
+                        };
+                        (*copies, *bytes) = (*copies + 1, *bytes + source.bytes() as u64);
+                        self.backend.copy(stream, into, destination, source)
+                    }
+                },
+            }
+        }
+    }
+
+    fn run_batch(
+        &mut self,
+        unit: &Unit,
+        members: &[u32],
+        first_serial: u32,
+        expected: Expected,
+    ) -> Result<()> {
+        self.set_serials(members, if unit.form == Form::Batch { first_serial } else { 0 });
+        let calls: SmallVec<[Call<'_>; 16]> = members
+            .iter()
+            .map(|&index| {
+                call(&self.window[index as usize], &self.words).expect("only launches are batched")
+            })
+            .collect();
+        let (counters, tasks) = (&mut self.counters, members.len() as u64);
+        let Form::Graph { id, edges } = &unit.form else {
+            // SAFETY: as for a single launch; lowering batches only launches that may run so.
+            unsafe { self.backend.launch(unit.stream, &calls, expected) }?;
+            counters.merged_launches += 1;
+            counters.merged_tasks += tasks;
+            return Ok(());
+        };
+        if let Some(edges) = edges {
+            self.backend.build_graph(*id, &calls, edges)?;
+            counters.graphs_built += 1;
+        }
+        // SAFETY: as for a single launch; the graph has these members' edges.
+        let launched = unsafe { self.backend.launch_graph(unit.stream, *id, &calls, first_serial) };
+        launched.inspect_err(|_| self.backend.destroy_graph(*id))?;
+        counters.graph_launches += 1;
+        counters.graph_tasks += tasks;
+        Ok(())
+    }
+
+    fn set_serials(&mut self, members: &[u32], first: u32) {
+        for (&index, serial) in members.iter().zip(first..) {
+            if let Payload::Launch { words, .. } = &self.window[index as usize].payload {
+                let tag = &mut self.words[words.start + TAG];
+                *tag = *tag & !u64::from(u32::MAX) | u64::from(serial);
+            }
+        }
+    }
+
+    pub(super) fn record_late_marks(&mut self) -> Result<()> {
+        while let Some((stream, position)) = self.lowered.late_marks.pop() {
+            self.mark(stream, position)?;
+        }
+        Ok(())
+    }
+
+    fn mark(&mut self, stream: usize, position: u64) -> Result<()> {
+        let event = self.record(stream, false)?;
+        self.streams[stream].marks.push_back((position, event));
+        self.counters.events += 1;
+        Ok(())
+    }
+
+    fn record(&mut self, stream: usize, timed: bool) -> Result<EventId> {
+        let spare = self.spare_events[usize::from(timed)].pop();
+        let event = spare.map_or_else(|| self.backend.create_event(timed), Ok)?;
+        self.backend.record(stream, event)?;
+        Ok(event)
+    }
+}
+
+fn call<'a>(pending: &'a Pending, all_words: &'a [u64]) -> Option<Call<'a>> {
+    match &pending.payload {
+        Payload::Launch { kernel, words, footprints } => {
+            Some(Call { kernel: *kernel, record: &all_words[words.clone()], footprints })
+        }
+        Payload::Memory(_) => None,
+    }
+}

@@ -1,0 +1,292 @@
+//! Carries lowered windows out on a back end, and finds out when they have finished.
+
+mod issue;
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::time::Instant;
+
+use rustc_hash::FxHashMap;
+
+use super::Counters;
+use crate::api::Schedule;
+use crate::backend::null::Null;
+use crate::backend::{Backend, EventId, Footprint, Kernel};
+use crate::error::{Error, ErrorKind, Result};
+use crate::ir::{KernelId, Launch, NodeId, Space};
+use crate::kernel::program::table_records;
+use crate::lower::{Batching, Item, Lane, Lowered, Lowerer, Nanos, Sample, Seq};
+use crate::region::Span;
+
+/// Instructions on the device or in the window before the engine stops taking more.
+const MAX_INSTRUCTIONS: usize = 4096;
+/// The same for driver calls. The driver blocks at about a thousand a stream.
+const MAX_UNITS: usize = 512;
+/// Copies up to this size stay on the stream of their kernel, which saves a wait.
+pub(super) const SMALL_COPY_BYTES: usize = 256 << 10;
+/// Rough rates, which only guide the choice of a stream.
+const LINK_BYTES_PER_NANO: usize = 40;
+const MEMORY_BYTES_PER_NANO: usize = 1000;
+const CALL_NANOS: Nanos = 3_000;
+
+struct Loaded {
+    status: Result<()>,
+    can_fault: bool,
+    merge_limit: usize,
+    loop_words: Vec<usize>,
+}
+
+/// An operation on memory alone.
+pub(super) enum MemoryOp {
+    Copy { into: Space, destination: Span, source: Span },
+    Zero(Span),
+}
+
+enum Payload {
+    Launch { kernel: KernelId, words: Range<usize>, footprints: Vec<Footprint> },
+    Memory(Box<MemoryOp>),
+}
+
+/// An instruction in the window.
+struct Pending {
+    node: NodeId,
+    seq: Seq,
+    payload: Payload,
+}
+
+/// An instruction on a stream.
+struct Issued {
+    node: NodeId,
+    seq: Seq,
+    /// Where to look for its fault, if it can have one.
+    serial: Option<u32>,
+}
+
+struct IssuedUnit {
+    instructions: usize,
+    timing: Option<(Sample, [EventId; 2])>,
+}
+
+#[derive(Default)]
+struct StreamLog {
+    instructions: VecDeque<Issued>,
+    units: VecDeque<IssuedUnit>,
+    /// Recorded events by position.
+    marks: VecDeque<(u64, EventId)>,
+    next_serial: u32,
+}
+
+pub(super) struct Device {
+    pub(super) backend: Box<dyn Backend>,
+    pub(super) counters: Counters,
+    lowerer: Lowerer,
+    lowered: Lowered,
+    kernels: Vec<Loaded>,
+    window: Vec<Pending>,
+    /// The records of the window's launches.
+    words: Vec<u64>,
+    streams: Vec<StreamLog>,
+    /// Untimed, then timed.
+    spare_events: [Vec<EventId>; 2],
+    refused: FxHashMap<Seq, Error>,
+    /// Once set, the back end gets no more work and every instruction fails with this.
+    lost: Option<Error>,
+    epoch: Instant,
+}
+
+impl Device {
+    pub(super) fn new(backend: Box<dyn Backend>, schedule: Schedule) -> Self {
+        let properties = backend.properties();
+        let copy_streams = properties.compute == Space::Device;
+        let lowerer = match schedule {
+            Schedule::Auto => Lowerer::new(properties.batching, properties.streams, copy_streams),
+            Schedule::Streams => Lowerer::new(Batching::None, properties.streams, copy_streams),
+            Schedule::Serial => Lowerer::new(Batching::None, 1, false),
+        };
+        Self {
+            backend,
+            counters: Counters::default(),
+            streams: (0..lowerer.streams().count()).map(|_| StreamLog::default()).collect(),
+            lowerer,
+            lowered: Lowered::default(),
+            kernels: Vec::new(),
+            window: Vec::new(),
+            words: Vec::new(),
+            spare_events: Default::default(),
+            refused: FxHashMap::default(),
+            lost: None,
+            epoch: Instant::now(),
+        }
+    }
+
+    pub(super) fn load(&mut self, kernel: Kernel) {
+        let status = self.backend.load(KernelId(self.kernels.len() as u32), &kernel);
+        self.counters.kernels_loaded += 1;
+        self.kernels.push(Loaded {
+            status,
+            can_fault: kernel.translation.can_fault,
+            merge_limit: table_records(kernel.translation.record_words),
+            loop_words: kernel.translation.loop_words,
+        });
+    }
+
+    /// Whether work, with this kernel if any, can run at all.
+    #[inline]
+    pub(super) fn check(&self, kernel: Option<KernelId>) -> Result<(), &Error> {
+        let unloaded = kernel.and_then(|kernel| self.kernels[kernel.index()].status.as_ref().err());
+        self.lost.as_ref().or(unloaded).map_or(Ok(()), Err)
+    }
+
+    #[inline]
+    pub(super) fn push_launch(
+        &mut self,
+        node: NodeId,
+        launch: &Launch,
+        footprints: Vec<Footprint>,
+        fingerprint: u64,
+        deps: impl Iterator<Item = Seq>,
+    ) -> Seq {
+        let kernel = &self.kernels[launch.kernel.index()];
+        // Below a block's worth, the number of work-items makes little difference.
+        let least = if launch.rank == 1 { 256 } else { 16 };
+        let sizes = launch
+            .extent()
+            .iter()
+            .map(|&length| length.max(least))
+            .chain(kernel.loop_words.iter().map(|&word| launch.record[word]));
+        let class = self.lowerer.classify(launch.kernel, kernel.merge_limit, sizes);
+        let seq = self.lowerer.push(Item::Launch { class, fingerprint }, deps);
+        let words = self.words.len()..self.words.len() + launch.record.len();
+        self.words.extend_from_slice(&launch.record);
+        self.window.push(Pending {
+            node,
+            seq,
+            payload: Payload::Launch { kernel: launch.kernel, words, footprints },
+        });
+        seq
+    }
+
+    pub(super) fn push_memory(
+        &mut self,
+        node: NodeId,
+        op: MemoryOp,
+        deps: impl Iterator<Item = Seq>,
+    ) -> Seq {
+        let (lane, nanos) = match &op {
+            MemoryOp::Zero(span) => (Lane::Pool, span.bytes() / MEMORY_BYTES_PER_NANO),
+            MemoryOp::Copy { into, source, .. } => {
+                let own_lane = if *into == Space::Device { Lane::Upload } else { Lane::Download };
+                let lane = if source.bytes() <= SMALL_COPY_BYTES { Lane::Pool } else { own_lane };
+                (lane, source.bytes() / LINK_BYTES_PER_NANO)
+            }
+        };
+        let seq =
+            self.lowerer.push(Item::Memory { lane, nanos: CALL_NANOS + nanos as Nanos }, deps);
+        self.window.push(Pending { node, seq, payload: Payload::Memory(Box::new(op)) });
+        seq
+    }
+
+    #[inline]
+    pub(super) fn is_full(&self) -> bool {
+        self.lowerer.unretired() >= MAX_INSTRUCTIONS || self.units_in_flight() >= MAX_UNITS
+    }
+
+    #[inline]
+    pub(super) fn units_in_flight(&self) -> usize {
+        self.lowerer.streams().in_flight()
+    }
+
+    #[inline]
+    pub(super) fn window_is_full(&self) -> bool {
+        self.lowerer.window_is_full()
+    }
+
+    pub(super) fn window_is_empty(&self) -> bool {
+        self.lowerer.window_len() == 0
+    }
+
+    /// Whether the choice of a stream would gain from polling first.
+    pub(super) fn pool_is_busy(&self) -> bool {
+        self.lowerer.streams().pool_is_busy()
+    }
+
+    pub(super) fn streams_used(&self) -> usize {
+        self.lowerer.streams().used()
+    }
+
+    /// Appends the instructions that have finished, each after those that it depends on.
+    pub(super) fn poll(&mut self, finished: &mut Vec<(NodeId, Option<Error>)>) {
+        if self.units_in_flight() == 0 {
+            return;
+        }
+        if self.lost.is_none()
+            && let Err(error) = self.query_streams()
+        {
+            self.lose(&error);
+        }
+        if self.lost.is_some() {
+            self.lowerer.streams_mut().finish_all();
+        }
+        while let Some(stream) = self.lowerer.streams_mut().retire_next() {
+            self.retire_unit(stream, finished);
+        }
+    }
+
+    fn query_streams(&mut self) -> Result<()> {
+        self.lowerer.streams_mut().mark_tails(&mut self.lowered);
+        self.record_late_marks()?;
+        for (stream, log) in self.streams.iter_mut().enumerate() {
+            while let Some(&(position, event)) = log.marks.front() {
+                if position > self.lowerer.streams().finished(stream) {
+                    if !self.backend.query(event)? {
+                        break;
+                    }
+                    self.lowerer.streams_mut().finish(stream, position);
+                }
+                log.marks.pop_front();
+                self.spare_events[0].push(event);
+            }
+        }
+        Ok(())
+    }
+
+    fn retire_unit(&mut self, stream: usize, finished: &mut Vec<(NodeId, Option<Error>)>) {
+        let log = &mut self.streams[stream];
+        let unit = log.units.pop_front().expect("each placed unit was logged");
+        if let Some((sample, [start, end])) = unit.timing.filter(|_| self.lost.is_none()) {
+            // A missing sample only delays the estimate.
+            if let Ok(nanos) = self.backend.elapsed(start, end) {
+                self.lowerer.observe(&sample, nanos);
+            }
+            self.spare_events[1].extend([start, end]);
+        }
+        for Issued { node, seq, serial } in log.instructions.drain(..unit.instructions) {
+            self.lowerer.retire(seq);
+            let mut failure = self.lost.clone();
+            if !self.refused.is_empty() {
+                failure = self.refused.remove(&seq).or(failure);
+            }
+            if let (None, Some(serial)) = (&failure, serial) {
+                failure = self
+                    .backend
+                    .take_fault(stream, serial)
+                    .map(|fault| ErrorKind::Fault(fault).into());
+            }
+            finished.push((node, failure));
+        }
+    }
+
+    /// After a failed record, wait or query, nothing is known about what ran in which order.
+    fn lose(&mut self, error: &Error) {
+        self.lost.get_or_insert_with(|| match error.kind() {
+            ErrorKind::DeviceLost { .. } => error.clone(),
+            _ => ErrorKind::DeviceLost { cause: error.to_string() }.into(),
+        });
+    }
+
+    /// Takes the back end away, so that it is never called again.
+    pub(super) fn detach(&mut self) -> Box<dyn Backend> {
+        self.lost = Some(ErrorKind::ShutDown.into());
+        std::mem::replace(&mut self.backend, Box::new(Null))
+    }
+}

@@ -1,0 +1,124 @@
+//! The thread that drives the engine in bursts, and whenever no other thread does.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, SeqCst};
+use std::time::{Duration, Instant};
+
+use crossbeam::sync::Parker;
+
+use super::shared::BRIEF_SPIN;
+use super::{Shared, exit};
+use crate::ir::Space;
+use crate::lower::{Flush, MAX_GRAPH_NODES};
+
+/// Between looks at the submitters' counter. Each look costs them a cache miss.
+const GLANCE: Duration = Duration::from_micros(2);
+/// How long a part of a window may wait for the rest while the device has little to do.
+const LINGER: Duration = Duration::from_micros(40);
+/// The silence that ends a burst.
+const QUIET: Duration = Duration::from_micros(20);
+const PATIENT_SPIN: Duration = Duration::from_micros(300);
+
+pub(super) fn run(shared: &Arc<Shared>, parker: &Parker) {
+    let spin = if shared.patient { PATIENT_SPIN } else { BRIEF_SPIN };
+    let signals = &shared.signals;
+    let serve_until_closed = || loop {
+        let idle_since = Instant::now();
+        while !signals.wanted.load(SeqCst) {
+            if idle_since.elapsed() < spin && shared.patient {
+                pause(GLANCE / 2)
+            } else {
+                parker.park()
+            }
+        }
+        signals.wanted.store(false, SeqCst);
+        serve(shared, parker, spin);
+        signals.watching.store(false, SeqCst);
+        if signals.closing.load(SeqCst) {
+            let mut engine = shared.engine.lock();
+            if engine.is_drained(shared) {
+                return exit::finish(shared, &mut engine);
+            }
+        }
+    };
+    // No user code runs here, so a panic is a bug that would leave every waiter hanging.
+    if catch_unwind(AssertUnwindSafe(serve_until_closed)).is_err() {
+        std::process::abort();
+    }
+}
+
+pub(super) fn pause(duration: Duration) {
+    let start = Instant::now();
+    while start.elapsed() < duration {
+        std::hint::spin_loop();
+    }
+}
+
+/// Drives the engine until it needs no more attention, or a waiting thread takes over.
+fn serve(shared: &Arc<Shared>, parker: &Parker, spin: Duration) {
+    let signals = &shared.signals;
+    // Kernels on the CPU need the core, and say when they are done.
+    let spin = if shared.properties.compute == Space::Host { Duration::ZERO } else { spin };
+    let mut seen = signals.submitted.load(Acquire);
+    let mut taken = seen;
+    let start = Instant::now();
+    let (mut last_submit, mut last_flush, mut last_progress) = (start, start, start);
+    loop {
+        if signals.submitted.load(Acquire) < taken + MAX_GRAPH_NODES as u64 {
+            pause(GLANCE);
+        }
+        // The last of them wakes us again if need be.
+        if signals.drivers.load(SeqCst) > 0 {
+            return;
+        }
+        let (now, submitted) = (Instant::now(), signals.submitted.load(Acquire));
+        let paused = std::mem::replace(&mut seen, submitted) == submitted;
+        let overdue = now - last_flush > LINGER;
+        if !paused {
+            last_submit = now;
+            if !overdue && submitted < taken + MAX_GRAPH_NODES as u64 {
+                continue;
+            }
+        }
+
+        let mut engine = shared.engine.lock();
+        let flush = if paused || (overdue && engine.device_is_starving()) {
+            Flush::Pause
+        } else {
+            Flush::No
+        };
+        if paused || overdue {
+            last_flush = now;
+        }
+        if engine.pump(shared, flush) {
+            last_progress = Instant::now();
+        }
+        taken = engine.tasks_taken();
+        let mut bursting = signals.bursting.load(SeqCst);
+        if bursting && now - last_submit > QUIET {
+            let mut front = shared.front.lock();
+            if front.inbox.tasks.is_empty() {
+                shared.end_burst(&mut front);
+                bursting = false;
+            }
+        }
+        let attention =
+            engine.needs_attention() || (signals.closing.load(SeqCst) && engine.device_is_busy());
+        let (device_is_full, stopped) = (engine.device_is_full(), engine.is_stopped());
+        drop(engine);
+        if stopped || !(attention || bursting || taken < signals.submitted.load(Acquire)) {
+            return;
+        }
+
+        let idle = last_progress.elapsed();
+        if idle > spin + GLANCE && (device_is_full || (paused && !bursting)) {
+            // One more look after announcing ourselves, or a notification could slip by.
+            if signals.watching.swap(true, SeqCst) {
+                parker.park_timeout(
+                    (idle / 32).clamp(Duration::from_micros(20), Duration::from_millis(1)),
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,308 @@
+//! Moves a node through planning and onto the device or the host.
+
+use std::cmp::Reverse;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::nodes::{Need, Parked, Stage, Step, Touched};
+use super::{Completion, Engine};
+use crate::backend::Footprint;
+use crate::error::{Error, ErrorKind};
+use crate::exec::device::{MemoryOp, SMALL_COPY_BYTES};
+use crate::exec::{Holding, Shared};
+use crate::ir::{
+    Action, Fence, Header, Hold, HostJob, Launch, Mode, NodeId, Owner, Space, Task, Work,
+};
+use crate::lower::MAX_GRAPH_NODES;
+use crate::plan::Inserted;
+use crate::region::Span;
+
+impl Engine {
+    #[inline]
+    pub(super) fn admit(&mut self, shared: &Arc<Shared>, Task { id, header, mut work }: Task) {
+        match (header.owner, &work.action) {
+            (Owner::Queue(queue), _) => {
+                self.queues.admit(queue);
+                self.device.counters.tasks += 1;
+            }
+            (_, Action::Fence(Fence::Everything)) => {
+                work.deps.extend(self.commands_before(id, None))
+            }
+            (_, Action::Release) => self.memory.releases += 1,
+            _ => {}
+        }
+        self.nodes.add(id, header);
+        self.advance(shared, id, Parked { work, step: Step::Plan, cursor: 0 });
+    }
+
+    pub(super) fn resume(&mut self, shared: &Arc<Shared>, id: NodeId) {
+        if let Some(parked) = self.nodes.unpark(id) {
+            self.advance(shared, id, parked);
+        }
+    }
+
+    #[inline]
+    fn advance(&mut self, shared: &Arc<Shared>, id: NodeId, mut state: Parked) {
+        self.steps += 1;
+        loop {
+            let need = self.need(id, &state);
+            let rest = &state.work.deps[state.cursor..];
+            if let Some(offset) = rest.iter().position(|&dep| !self.nodes.satisfies(dep, need)) {
+                self.nodes[rest[offset]].waiters.push(id);
+                state.cursor += offset;
+                return self.nodes.park(id, state);
+            }
+            state.step = match state.step {
+                Step::Plan if self.poison.cause(&self.nodes[id].header.accesses).is_some() => {
+                    Step::PlanOrSkip
+                }
+                Step::Plan | Step::PlanOrSkip => match self.plan(shared, id, &mut state) {
+                    true => Step::Start,
+                    false => return self.nodes.park(id, state),
+                },
+                Step::Start => return self.start(shared, id, state),
+                Step::Stage => return self.stage(shared, id, state),
+                Step::Send => return self.send(id, &state.work),
+            };
+            state.cursor = 0;
+        }
+    }
+
+    #[inline]
+    fn need(&self, id: NodeId, state: &Parked) -> Need {
+        match (state.step, &state.work.action) {
+            (Step::Plan, _) => Need::Planned,
+            (Step::PlanOrSkip, _) => Need::Retired,
+            (_, Action::Launch(_) | Action::Zero) => Need::Enqueued,
+            // A large download waits here, where it cannot hold up others on the download stream.
+            (_, Action::CopyTo(Space::Host))
+                if self.copied(id, Space::Host).bytes() <= SMALL_COPY_BYTES =>
+            {
+                Need::Enqueued
+            }
+            _ => Need::Retired,
+        }
+    }
+
+    /// Returns false if the task must wait for memory.
+    #[inline]
+    fn plan(
+        &mut self,
+        shared: &Arc<Shared>,
+        id: NodeId,
+        Parked { work, step, .. }: &mut Parked,
+    ) -> bool {
+        let on_device = match &work.action {
+            Action::Launch(_) | Action::Prefetch => true,
+            Action::HostTask(_) | Action::Guard(_) => false,
+            Action::Release => {
+                self.memory.begin_release(self.nodes[id].header.accesses[0].buffer);
+                return true;
+            }
+            _ => return true,
+        };
+        let inherited =
+            (*step == Step::PlanOrSkip).then(|| self.poison.cause(&self.nodes[id].header.accesses));
+        let ready = match inherited.flatten() {
+            Some(cause) => Err(cause),
+            None if on_device => self
+                .reserve(id, &work.action)
+                .map_err(|error| error.in_task(&self.nodes[id].header.label)),
+            None => Ok(true),
+        };
+        match ready {
+            Ok(true) => {}
+            Ok(false) => return false,
+            Err(error) => {
+                self.memory.stop_waiting(id, &mut self.woken);
+                discard(shared, std::mem::replace(&mut work.action, Action::Refuse(error)));
+                return true;
+            }
+        }
+
+        let (node, was_launch) = (&mut self.nodes[id], matches!(work.action, Action::Launch(_)));
+        self.planner.plan(id, &node.header.accesses, work);
+        if on_device {
+            (node.stage, node.touched) = (Stage::Planned, Touched::Everything);
+            wake(&mut node.waiters, &mut self.woken);
+        } else {
+            node.touched = Touched::Discards;
+            node.is_host_task = matches!(work.action, Action::HostTask(_));
+            self.host_tasks += usize::from(node.is_host_task);
+        }
+        if !self.planner.inserted.is_empty() {
+            self.device.counters.chunked_launches +=
+                u64::from(was_launch && matches!(work.action, Action::Join));
+            self.admit_inserted(shared, id);
+        }
+        if let Some(recorder) = &shared.recorder {
+            recorder
+                .lock()
+                .add_needs(id, work.deps.iter().copied().filter(|dep| dep.is_inserted()));
+        }
+        self.planner.forget(|node| self.nodes.has_retired(node));
+        true
+    }
+
+    fn admit_inserted(&mut self, shared: &Arc<Shared>, task: NodeId) {
+        let mut inserted = std::mem::take(&mut self.planner.inserted);
+        for Inserted { id, accesses, work } in inserted.drain(..) {
+            let header = Header {
+                owner: Owner::Task(task),
+                label: self.nodes[task].header.label.clone(),
+                accesses,
+            };
+            if let Some(recorder) = &shared.recorder {
+                let mut recorder = recorder.lock();
+                recorder.add_task(id, &header, &work.action);
+                recorder.add_needs(id, work.deps.iter().copied());
+            }
+            self.nodes.add(id, header);
+            self.nodes[id].stage = Stage::Planned;
+            // Through the queue, so that they too stop when the device is full.
+            self.nodes.park(id, Parked { work, step: Step::Start, cursor: 0 });
+            self.woken.push(Reverse(id));
+        }
+        self.planner.inserted = inserted;
+    }
+
+    #[inline]
+    fn start(&mut self, shared: &Arc<Shared>, id: NodeId, mut state: Parked) {
+        let Work { deps, action } = &mut state.work;
+        let failure = match action {
+            Action::Launch(launch) => return self.enqueue_launch(id, launch, deps),
+            Action::Zero => {
+                return self.enqueue_memory(
+                    id,
+                    MemoryOp::Zero(self.copied(id, Space::Device)),
+                    deps,
+                );
+            }
+            Action::CopyTo(_) => return self.start_copy(shared, id, state),
+            Action::HostTask(_) | Action::Guard(_) => {
+                return self.start_on_host(shared, id, state.work.action);
+            }
+            Action::Fence(fence) if self.queues.holds_back(*fence, id) => {
+                return self.nodes.park(id, state);
+            }
+            Action::Fence(fence) => self.queues.report(*fence),
+            Action::Refuse(error) => Some(error.clone()),
+            Action::ClearError => self.poison.clear(&self.nodes[id].header.accesses[0]),
+            Action::Release => {
+                self.release(shared, self.nodes[id].header.accesses[0].buffer);
+                None
+            }
+            Action::Prefetch | Action::Join => None,
+        };
+        self.retire(id, failure);
+    }
+
+    #[inline]
+    fn enqueue_launch(&mut self, id: NodeId, launch: &mut Launch, deps: &[NodeId]) {
+        let accesses = &self.nodes[id].header.accesses;
+        for binding in &launch.bindings {
+            let access = &accesses[usize::from(binding.access)];
+            launch.record[usize::from(binding.word)] = self.memory.address(access);
+        }
+        let mut footprints = Vec::new();
+        if self.properties.checks_races {
+            let touched = accesses.iter().filter(|access| !access.is_empty());
+            footprints.extend(touched.map(|access| Footprint {
+                span: self.memory.span(access, Space::Device),
+                writes: access.mode.writes(),
+            }));
+        }
+        // Distances to recent tasks repeat in a loop; that to the writer of a constant does not.
+        let distances = deps
+            .iter()
+            .filter(|dep| !dep.is_inserted())
+            .map(|dep| id.number().wrapping_sub(dep.number()));
+        let near = distances.filter(|&distance| distance <= MAX_GRAPH_NODES as u64);
+        let fingerprint = near.fold(0u64, |hash, distance| (hash ^ distance).rotate_left(11));
+        let seq =
+            self.device.push_launch(id, launch, footprints, fingerprint, self.nodes.seqs(deps));
+        self.set_enqueued(id, seq);
+    }
+
+    pub(super) fn enqueue_memory(&mut self, id: NodeId, op: MemoryOp, deps: &[NodeId]) {
+        let seq = self.device.push_memory(id, op, self.nodes.seqs(deps));
+        self.set_enqueued(id, seq);
+    }
+
+    #[inline]
+    fn set_enqueued(&mut self, id: NodeId, seq: u64) {
+        let node = &mut self.nodes[id];
+        node.stage = Stage::Enqueued(seq);
+        wake(&mut node.waiters, &mut self.woken);
+    }
+
+    /// The memory, in one space, that a copy or zeroing is about.
+    pub(super) fn copied(&self, id: NodeId, space: Space) -> Span {
+        self.memory.span(&self.nodes[id].header.accesses[0], space)
+    }
+
+    fn start_on_host(&mut self, shared: &Arc<Shared>, id: NodeId, action: Action) {
+        let node = &mut self.nodes[id];
+        // A kernel or copy before it may have failed since it was planned.
+        let failure = self.poison.cause(&node.header.accesses).or(node.failure.clone());
+        match action {
+            Action::Guard(hold) if failure.is_none() => node.stage = Stage::Guarding(hold),
+            Action::HostTask(job) if failure.is_none() => {
+                let hold = Hold::fresh();
+                (node.stage, node.touched) = (Stage::Running(hold), Touched::Everything);
+                let discarded = node
+                    .header
+                    .accesses
+                    .iter()
+                    .filter(|access| access.mode == Mode::Discard && !access.is_empty());
+                let discarded =
+                    discarded.map(|access| self.memory.span(access, Space::Host)).collect();
+                let runtime = shared.clone();
+                shared.workers.run(move || {
+                    runtime.complete(Completion::Finished(id, run_host_task(hold, discarded, job)))
+                });
+            }
+            action => {
+                discard(shared, action);
+                self.retire(id, failure);
+            }
+        }
+    }
+}
+
+fn run_host_task(hold: Hold, discarded: SmallVec<[Span; 1]>, job: HostJob) -> Option<Error> {
+    let _holding = Holding::new(hold);
+    for span in discarded {
+        // SAFETY: the task has this range to itself until it completes.
+        unsafe { span.zero() };
+    }
+    let payload = catch_unwind(AssertUnwindSafe(job)).err()?;
+    let text = payload
+        .downcast_ref::<String>()
+        .map(String::as_str)
+        .or(payload.downcast_ref::<&str>().copied());
+    let message = text.unwrap_or("(no message)").to_owned();
+    drop_quietly(payload);
+    Some(ErrorKind::Panicked { message }.into())
+}
+
+/// Drops an action that will not run. A closure's destructor is user code, so a worker runs it.
+fn discard(shared: &Shared, action: Action) {
+    if let Action::HostTask(job) = action {
+        shared.workers.run(move || drop_quietly(job));
+    }
+}
+
+/// The panic hook has already reported a destructor that panics.
+fn drop_quietly<T>(value: T) {
+    std::mem::forget(catch_unwind(AssertUnwindSafe(move || drop(value))));
+}
+
+#[inline]
+pub(super) fn wake(waiters: &mut SmallVec<[NodeId; 2]>, woken: &mut super::Woken) {
+    if !waiters.is_empty() {
+        woken.extend(waiters.drain(..).map(Reverse));
+    }
+}

@@ -1,0 +1,56 @@
+//! Finds the guards and running host tasks that a task is behind, for the wait-for graph.
+
+use rustc_hash::FxHashSet;
+
+use super::Engine;
+use super::nodes::{Node, Stage};
+use crate::ir::{Action, Hold, NodeId, Owner, QueueId};
+
+impl Engine {
+    /// The unretired commands before `task`, of one queue or of all.
+    pub(super) fn commands_before(
+        &self,
+        task: NodeId,
+        queue: Option<QueueId>,
+    ) -> impl Iterator<Item = NodeId> {
+        let wanted = move |owner: Owner| matches!(owner, Owner::Queue(own) if queue.is_none_or(|queue| queue == own));
+        self.nodes
+            .iter()
+            .filter(move |(id, node)| *id < task && wanted(node.header.owner))
+            .map(|(id, _)| id)
+    }
+
+    pub(in crate::exec) fn holds_before(&self, task: NodeId) -> Vec<(Hold, String)> {
+        let (mut holds, mut visited) = (Vec::new(), FxHashSet::default());
+        let mut open = Vec::from_iter(self.is_pending(task).then_some(task));
+        let mut counted_host_tasks = false;
+        while let Some(id) = open.pop() {
+            let Some(node) = self.nodes.get(id).filter(|_| visited.insert(id)) else { continue };
+            holds.extend(self.describe_hold(node));
+            let Some(parked) = &node.parked else { continue };
+            open.extend(&parked.work.deps);
+            if let Action::Fence(fence) = parked.work.action {
+                open.extend(self.commands_before(id, fence.queue()));
+            }
+            // Any host task may be the one that lets a dropped buffer go.
+            if self.memory.is_awaited_by(id) && !std::mem::replace(&mut counted_host_tasks, true) {
+                open.extend(
+                    self.nodes.iter().filter(|(_, node)| node.is_host_task).map(|(id, _)| id),
+                );
+            }
+        }
+        holds
+    }
+
+    fn describe_hold(&self, node: &Node) -> Option<(Hold, String)> {
+        let header = &node.header;
+        match node.stage {
+            Stage::Running(hold) => Some((hold, format!("host task {}", header.label))),
+            Stage::Guarding(hold) => Some((
+                hold,
+                self.memory.storage(header.accesses[0].buffer).describe_guard(&header.label),
+            )),
+            _ => None,
+        }
+    }
+}

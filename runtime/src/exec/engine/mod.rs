@@ -1,0 +1,302 @@
+//! Takes every task and inserted instruction from admission to retirement.
+//!
+//! A node is planned once its dependencies are; it goes to the device once they are there, or to
+//! the host once they have retired; and it retires after them. One that cannot take its next step
+//! is parked on the dependency in its way, so each edge is looked at a bounded number of times and
+//! a held task delays only its dependants.
+
+mod advance;
+mod holds;
+mod memory;
+mod nodes;
+mod poison;
+mod queues;
+mod retire;
+mod staging;
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use super::device::Device;
+use super::front::Inbox;
+use super::outcomes::Outcomes;
+use super::{Config, Counters, Shared};
+use crate::backend::{Backend, Properties};
+use crate::error::Error;
+use crate::ir::{Action, NodeId};
+use crate::lower::Flush;
+use crate::plan::Planner;
+use memory::Memory;
+use nodes::{Nodes, Stage};
+use poison::Poison;
+use queues::Queues;
+use staging::Staging;
+
+/// Parked nodes to look at again, oldest first.
+type Woken = BinaryHeap<Reverse<NodeId>>;
+
+/// News from the host's side.
+pub(super) enum Completion {
+    /// A host task, guard or download is over.
+    Finished(NodeId, Option<Error>),
+    /// An upload's data is in pinned memory.
+    Staged(NodeId),
+}
+
+pub(super) struct Engine {
+    inbox: Inbox,
+    nodes: Nodes,
+    woken: Woken,
+    planner: Planner,
+    device: Device,
+    memory: Memory,
+    staging: Staging,
+    poison: Poison,
+    queues: Queues,
+    outcomes: Outcomes,
+    finished: Vec<(NodeId, Option<Error>)>,
+    properties: Properties,
+    /// Host tasks that are planned and have not retired.
+    host_tasks: usize,
+    /// What sleeping threads wait for.
+    pub(super) sleepers: Vec<NodeId>,
+    /// Counts steps of any node, to tell progress from polling.
+    steps: u64,
+    stopped: bool,
+}
+
+impl Engine {
+    pub(super) fn new(backend: Box<dyn Backend>, config: &Config) -> Self {
+        let properties = backend.properties();
+        Self {
+            inbox: Inbox::default(),
+            nodes: Nodes::default(),
+            woken: BinaryHeap::new(),
+            planner: Planner::new(properties.compute),
+            device: Device::new(backend, config.schedule),
+            memory: Memory::new(config.device_memory_limit),
+            staging: Staging::default(),
+            poison: Poison::default(),
+            queues: Queues::default(),
+            outcomes: Outcomes::default(),
+            finished: Vec::new(),
+            properties,
+            host_tasks: 0,
+            sleepers: Vec::new(),
+            steps: 0,
+            stopped: false,
+        }
+    }
+
+    /// Starts what can start and retires what has finished. Returns whether anything happened.
+    pub(super) fn pump(&mut self, shared: &Arc<Shared>, flush: Flush) -> bool {
+        self.turn(shared, flush, true)
+    }
+
+    /// Like `pump`, but does not poll the device unless it must: that would put an event between
+    /// this launch and the download that often follows it.
+    pub(super) fn launch_now(&mut self, shared: &Arc<Shared>, flush: Flush) {
+        self.turn(shared, flush, self.device.units_in_flight() >= 8);
+    }
+
+    fn turn(&mut self, shared: &Arc<Shared>, flush: Flush, poll: bool) -> bool {
+        if self.stopped {
+            return false;
+        }
+        let steps = self.steps;
+        self.device.backend.enter();
+        if self.inbox.tasks.is_empty()
+            && shared.signals.submitted.load(Ordering::Acquire) > self.tasks_taken()
+        {
+            self.take_inbox(shared);
+        }
+        self.start_ready(shared, flush);
+        if poll {
+            self.poll(shared);
+            if !self.woken.is_empty() {
+                self.start_ready(shared, flush);
+            }
+        }
+        let progressed = self.steps != steps;
+        if progressed && self.sleepers.iter().any(|&task| !self.is_pending(task)) {
+            shared.progressed.notify_all();
+        }
+        progressed
+    }
+
+    fn take_inbox(&mut self, shared: &Shared) {
+        let mut front = shared.front.lock();
+        // A recorded graph keeps the edges from finished tasks, so that it does not depend on timing.
+        if shared.recorder.as_ref().is_none_or(|recorder| recorder.lock().is_full()) {
+            front.tracker.forget(|task| self.nodes.has_retired(task));
+        }
+        std::mem::swap(&mut front.inbox, &mut self.inbox);
+        front.free_buffer_ids.append(&mut self.memory.freed_ids);
+        drop(front);
+        shared.inbox_taken.notify_all();
+        self.inbox.pages.drain(..).for_each(|(first, page)| self.outcomes.add(first, page));
+        self.inbox.kernels.drain(..).for_each(|kernel| self.device.load(kernel));
+        for (id, storage) in self.inbox.buffers.drain(..) {
+            self.planner.add_buffer(
+                id,
+                storage.shape,
+                storage.zeroed.load(Ordering::Relaxed),
+                storage.pinned.is_some(),
+            );
+            self.memory.add_buffer(id, storage, self.properties.compute);
+        }
+    }
+
+    fn start_ready(&mut self, shared: &Arc<Shared>, flush: Flush) {
+        loop {
+            while let Some(completion) = shared.completions.pop() {
+                self.complete(shared, completion);
+            }
+            while !self.device.is_full() && !self.device.window_is_full() {
+                if let Some(Reverse(id)) = self.woken.pop() {
+                    self.resume(shared, id);
+                } else if let Some(task) = self.inbox.tasks.pop_front() {
+                    self.admit(shared, task);
+                } else {
+                    break;
+                }
+            }
+            if self.device.window_is_full() {
+                self.issue(shared, Flush::No);
+                self.poll(shared);
+                continue;
+            }
+            // A waiter's own task may be among those that are still to come.
+            let more_is_coming = self.device.is_full()
+                || (flush == Flush::Wait
+                    && shared.signals.submitted.load(Ordering::Acquire) > self.tasks_taken()
+                    && !self.device_is_starving());
+            if flush != Flush::No && !more_is_coming && !self.device.window_is_empty() {
+                self.issue(shared, flush);
+            }
+            if self.woken.is_empty() || self.device.is_full() {
+                return;
+            }
+        }
+    }
+
+    fn issue(&mut self, shared: &Arc<Shared>, flush: Flush) {
+        if self.device.pool_is_busy() {
+            self.poll(shared);
+        }
+        self.device.issue(flush, shared.recorder.as_ref());
+        self.steps += 1;
+    }
+
+    fn poll(&mut self, shared: &Arc<Shared>) {
+        let mut finished = std::mem::take(&mut self.finished);
+        self.device.poll(&mut finished);
+        for (id, failure) in finished.drain(..) {
+            self.finish_on_device(shared, id, failure);
+        }
+        self.finished = finished;
+    }
+
+    /// Tasks that have left the front.
+    pub(super) fn tasks_taken(&self) -> u64 {
+        self.nodes.tasks_admitted() + self.inbox.tasks.len() as u64
+    }
+
+    /// Whether a thread that waits for this task must go on waiting.
+    pub(super) fn is_pending(&self, task: NodeId) -> bool {
+        match self.nodes.get(task) {
+            Some(node) => !matches!(node.stage, Stage::Guarding(_)),
+            None => !self.nodes.has_retired(task),
+        }
+    }
+
+    /// Drops the tasks that are done from the start of the range, and returns the next.
+    pub(super) fn next_pending(&self, tasks: &mut Range<u64>) -> Option<NodeId> {
+        tasks.start =
+            tasks.clone().find(|&task| self.is_pending(NodeId::task(task))).unwrap_or(tasks.end);
+        tasks.clone().next().map(NodeId::task)
+    }
+
+    /// Whether some work will not advance unless the engine is pumped.
+    pub(super) fn needs_attention(&self) -> bool {
+        let awaited = self.device_is_busy() && (self.nodes.parked > 0 || !self.sleepers.is_empty());
+        let unstarted = !self.inbox.tasks.is_empty()
+            || !self.woken.is_empty()
+            || !self.device.window_is_empty();
+        !self.stopped && (awaited || unstarted)
+    }
+
+    pub(super) fn device_is_busy(&self) -> bool {
+        self.device.units_in_flight() > 0
+    }
+
+    pub(super) fn device_is_starving(&self) -> bool {
+        self.device.units_in_flight() < 2
+    }
+
+    pub(super) fn device_is_full(&self) -> bool {
+        self.device.is_full()
+    }
+
+    pub(super) fn is_drained(&self, shared: &Shared) -> bool {
+        self.stopped
+            || (self.nodes.is_empty()
+                && shared.signals.submitted.load(Ordering::Acquire) == self.nodes.tasks_admitted())
+    }
+
+    pub(super) fn is_stopped(&self) -> bool {
+        self.stopped
+    }
+
+    pub(super) fn counters(&self) -> Counters {
+        Counters {
+            streams_used: self.device.streams_used() as u64,
+            device_bytes: self.memory.device.reserved as u64,
+            pinned_bytes: self.memory.pinned.reserved as u64,
+            ..self.device.counters
+        }
+    }
+
+    /// Ends all calls to the back end. Returns the errors that nobody saw, and the number of host
+    /// tasks that have not finished.
+    pub(super) fn stop(&mut self, shared: &Arc<Shared>) -> (Vec<Error>, usize) {
+        self.device.backend.enter();
+        self.poll(shared);
+        while let Some(completion) = shared.completions.pop() {
+            self.complete(shared, completion);
+        }
+        let closed = shared.signals.closing.load(Ordering::SeqCst) && self.is_drained(shared);
+        let mut backend = self.device.detach();
+        if closed {
+            self.memory.device.trim(&mut *backend);
+            self.memory.pinned.trim(&mut *backend);
+        } else {
+            // The process is exiting, and other threads may still be using this memory.
+            std::mem::forget(backend);
+        }
+        self.stopped = true;
+        shared.progressed.notify_all();
+
+        let mut errors = Vec::from_iter(self.queues.take_unseen());
+        let mut abandoned =
+            self.nodes.iter().filter(|(_, node)| matches!(node.stage, Stage::Running(_))).count();
+        let front = shared.front.lock();
+        let unadmitted = self.inbox.tasks.iter().chain(&front.inbox.tasks).map(|task| &task.work);
+        let parked = self.nodes.iter().filter_map(|(_, node)| Some(&node.parked.as_ref()?.work));
+        for work in parked.chain(unadmitted) {
+            match &work.action {
+                Action::HostTask(_) => abandoned += 1,
+                Action::Refuse(error)
+                    if !error.was_seen() && !errors.iter().any(|listed| listed.is(error)) =>
+                {
+                    errors.push(error.clone());
+                }
+                _ => {}
+            }
+        }
+        (errors, abandoned)
+    }
+}

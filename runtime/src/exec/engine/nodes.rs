@@ -1,0 +1,171 @@
+//! The tasks and inserted instructions that have not retired.
+
+use smallvec::SmallVec;
+
+use crate::error::Error;
+use crate::id_map::IdMap;
+use crate::ir::{Header, Hold, NodeId, Work};
+use crate::lower::Seq;
+
+/// How far a node has come, as its dependants see it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stage {
+    Waiting,
+    /// Device work that will finish by itself.
+    Planned,
+    /// In the window or on the device.
+    Enqueued(Seq),
+    /// A host task that has been handed to a worker.
+    Running(Hold),
+    /// A guard that has been granted.
+    Guarding(Hold),
+}
+
+/// What a node needs of its dependencies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Need {
+    Planned,
+    Enqueued,
+    Retired,
+}
+
+/// A node's next step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Step {
+    Plan,
+    /// Its inputs carry an error, which a dependency may yet heal.
+    PlanOrSkip,
+    Start,
+    /// A copy that has been granted its share of staging memory.
+    Stage,
+    /// An upload whose data is in pinned memory.
+    Send,
+}
+
+/// How much of what a node writes is lost if it fails.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Touched {
+    Nothing,
+    Discards,
+    Everything,
+}
+
+pub(super) struct Parked {
+    pub(super) work: Work,
+    pub(super) step: Step,
+    /// The dependencies before this one are known to allow the step.
+    pub(super) cursor: usize,
+}
+
+pub(super) struct Node {
+    pub(super) header: Header,
+    pub(super) stage: Stage,
+    pub(super) touched: Touched,
+    pub(super) is_host_task: bool,
+    /// Nodes that are parked on this one.
+    pub(super) waiters: SmallVec<[NodeId; 2]>,
+    pub(super) parked: Option<Box<Parked>>,
+    pub(super) failure: Option<Error>,
+}
+
+#[derive(Default)]
+pub(super) struct Nodes {
+    /// Tasks, then inserted instructions.
+    tables: [IdMap<Node>; 2],
+    pub(super) parked: usize,
+}
+
+impl Nodes {
+    /// Nodes of each kind must come in the order of their numbers.
+    #[inline]
+    pub(super) fn add(&mut self, id: NodeId, header: Header) {
+        let node = Node {
+            header,
+            stage: Stage::Waiting,
+            touched: Touched::Nothing,
+            is_host_task: false,
+            waiters: SmallVec::new(),
+            parked: None,
+            failure: None,
+        };
+        let number = self.tables[usize::from(id.is_inserted())].push(node);
+        debug_assert_eq!(number, id.number());
+    }
+
+    #[inline]
+    pub(super) fn get(&self, id: NodeId) -> Option<&Node> {
+        self.tables[usize::from(id.is_inserted())].get(id.number())
+    }
+
+    #[inline]
+    pub(super) fn get_mut(&mut self, id: NodeId) -> Option<&mut Node> {
+        self.tables[usize::from(id.is_inserted())].get_mut(id.number())
+    }
+
+    #[inline]
+    pub(super) fn remove(&mut self, id: NodeId) {
+        self.tables[usize::from(id.is_inserted())].remove(id.number());
+    }
+
+    pub(super) fn tasks_admitted(&self) -> u64 {
+        self.tables[0].next_id()
+    }
+
+    pub(super) fn has_retired(&self, id: NodeId) -> bool {
+        id.number() < self.tables[usize::from(id.is_inserted())].next_id() && self.get(id).is_none()
+    }
+
+    #[inline]
+    pub(super) fn satisfies(&self, id: NodeId, need: Need) -> bool {
+        self.get(id).is_none_or(|node| match node.stage {
+            Stage::Enqueued(_) => need != Need::Retired,
+            Stage::Planned => need == Need::Planned,
+            _ => false,
+        })
+    }
+
+    /// Where the dependencies that are on the device stand in its order.
+    #[inline]
+    pub(super) fn seqs(&self, deps: &[NodeId]) -> impl Iterator<Item = Seq> {
+        deps.iter().filter_map(|&dep| match self.get(dep)?.stage {
+            Stage::Enqueued(seq) => Some(seq),
+            _ => None,
+        })
+    }
+
+    pub(super) fn park(&mut self, id: NodeId, parked: Parked) {
+        self[id].parked = Some(Box::new(parked));
+        self.parked += 1;
+    }
+
+    pub(super) fn unpark(&mut self, id: NodeId) -> Option<Parked> {
+        let parked = self.get_mut(id)?.parked.take()?;
+        self.parked -= 1;
+        Some(*parked)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.tables.iter().all(|table| table.len() == 0)
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (NodeId, &Node)> {
+        let tasks = self.tables[0].iter().map(|(number, node)| (NodeId::task(number), node));
+        tasks.chain(self.tables[1].iter().map(|(number, node)| (NodeId::inserted(number), node)))
+    }
+}
+
+impl std::ops::Index<NodeId> for Nodes {
+    type Output = Node;
+
+    #[inline]
+    fn index(&self, id: NodeId) -> &Node {
+        self.get(id).expect("the node has not retired")
+    }
+}
+
+impl std::ops::IndexMut<NodeId> for Nodes {
+    #[inline]
+    fn index_mut(&mut self, id: NodeId) -> &mut Node {
+        self.get_mut(id).expect("the node has not retired")
+    }
+}

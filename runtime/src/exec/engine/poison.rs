@@ -1,0 +1,103 @@
+//! The ranges that hold no good data because a task failed.
+//!
+//! Marks change as tasks retire. Conflicting tasks retire in submission order, so once a task's
+//! dependencies have retired, the marks on its ranges are those of a sequential run.
+
+use rustc_hash::FxHashMap;
+
+use super::nodes::Touched;
+use crate::error::Error;
+use crate::ir::{Access, BufferId, Mode};
+use crate::region::{RegionMap, Shape};
+
+#[derive(Clone)]
+struct Mark {
+    cause: Error,
+    /// The data is as it was before the failure.
+    intact: bool,
+}
+
+impl PartialEq for Mark {
+    fn eq(&self, other: &Self) -> bool {
+        self.cause.is(&other.cause) && self.intact == other.intact
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Poison(FxHashMap<BufferId, RegionMap<Option<Mark>>>);
+
+impl Poison {
+    /// The first error in what these accesses read.
+    #[inline]
+    pub(super) fn cause(&self, accesses: &[Access]) -> Option<Error> {
+        if self.0.is_empty() {
+            return None;
+        }
+        accesses.iter().filter(|access| access.mode.reads()).find_map(|access| {
+            let mut cause = None;
+            self.0.get(&access.buffer)?.visit(access.part(), |_, mark| {
+                cause = cause.take().or_else(|| mark.as_ref().map(|mark| mark.cause.clone()));
+            });
+            cause
+        })
+    }
+
+    pub(super) fn mark(
+        &mut self,
+        accesses: &[Access],
+        cause: &Error,
+        touched: Touched,
+        shape: impl Fn(BufferId) -> Shape,
+    ) {
+        for access in accesses.iter().filter(|access| access.mode.writes() && !access.is_empty()) {
+            let untouched = touched == Touched::Nothing
+                || (touched == Touched::Discards && access.mode.reads());
+            let marks = self
+                .0
+                .entry(access.buffer)
+                .or_insert_with(|| RegionMap::new(shape(access.buffer), None));
+            marks.update(access.part(), |_, mark| {
+                let intact = untouched && mark.as_ref().is_none_or(|old| old.intact);
+                *mark = Some(Mark { cause: cause.clone(), intact });
+            });
+            self.tidy(access.buffer);
+        }
+    }
+
+    /// Removes the marks that a successful task has overwritten in full.
+    #[inline]
+    pub(super) fn heal(&mut self, accesses: &[Access]) {
+        if self.0.is_empty() {
+            return;
+        }
+        for access in accesses.iter().filter(|access| access.mode == Mode::Discard) {
+            if let Some(marks) = self.0.get_mut(&access.buffer) {
+                marks.assign(access.part(), None);
+                self.tidy(access.buffer);
+            }
+        }
+    }
+
+    /// Removes the marks on intact data, and returns the cause of one that remains.
+    pub(super) fn clear(&mut self, access: &Access) -> Option<Error> {
+        self.0
+            .get_mut(&access.buffer)?
+            .update(access.part(), |_, mark| drop(mark.take_if(|mark| mark.intact)));
+        self.tidy(access.buffer);
+        self.cause(std::slice::from_ref(access))
+    }
+
+    pub(super) fn forget(&mut self, buffer: BufferId) {
+        self.0.remove(&buffer);
+    }
+
+    fn tidy(&mut self, buffer: BufferId) {
+        let Some(marks) = self.0.get_mut(&buffer) else { return };
+        if marks.wants_compaction() {
+            marks.compact(|_| 0);
+        }
+        if marks.uniform().is_some_and(|mark| mark.is_none()) {
+            self.forget(buffer);
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! Each queue's unfinished commands, and the failures that it has yet to report.
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+
+use super::Woken;
+use crate::error::Error;
+use crate::ir::{Fence, NodeId, QueueId};
+
+/// Distinct failures that one wait lists. The rest are counted.
+const LISTED_FAILURES: usize = 16;
+
+#[derive(Default)]
+struct Failures {
+    listed: Vec<Error>,
+    unlisted: u64,
+}
+
+impl Failures {
+    fn add(&mut self, error: Error) {
+        if self.listed.iter().any(|listed| listed.is(&error)) {
+            return;
+        }
+        if self.listed.len() < LISTED_FAILURES {
+            self.listed.push(error);
+        } else if let Some(seen) = self.listed[1..].iter_mut().find(|listed| listed.was_seen()) {
+            // One that nobody has seen must not be the one to go.
+            (*seen, self.unlisted) = (error, self.unlisted + 1);
+        } else {
+            self.unlisted += 1;
+        }
+    }
+
+    fn absorb(&mut self, other: Self, only_unseen: bool) {
+        let all_unseen = !other.listed.iter().any(Error::was_seen);
+        self.unlisted += if all_unseen || !only_unseen { other.unlisted } else { 0 };
+        other
+            .listed
+            .into_iter()
+            .filter(|error| !(only_unseen && error.was_seen()))
+            .for_each(|error| self.add(error));
+    }
+
+    fn into_error(self) -> Option<Error> {
+        Error::collect(self.listed, self.unlisted)
+    }
+}
+
+#[derive(Default)]
+struct QueueState {
+    unfinished: usize,
+    /// Each with the number of earlier commands that have not retired.
+    fences: Vec<(NodeId, usize)>,
+    failures: Failures,
+}
+
+#[derive(Default)]
+pub(super) struct Queues {
+    states: FxHashMap<QueueId, QueueState>,
+    /// Of queues that are gone.
+    orphans: Failures,
+}
+
+impl Queues {
+    #[inline]
+    pub(super) fn admit(&mut self, queue: QueueId) {
+        self.states.entry(queue).or_default().unfinished += 1;
+    }
+
+    #[inline]
+    pub(super) fn retire(
+        &mut self,
+        queue: QueueId,
+        task: NodeId,
+        failure: Option<Error>,
+        woken: &mut Woken,
+    ) {
+        let state = self.states.get_mut(&queue).expect("the task was admitted");
+        state.unfinished -= 1;
+        if let Some(error) = failure {
+            state.failures.add(error);
+        }
+        for (fence, remaining) in state.fences.iter_mut().filter(|(fence, _)| task < *fence) {
+            *remaining -= 1;
+            if *remaining == 0 {
+                woken.push(Reverse(*fence));
+            }
+        }
+    }
+
+    /// Called when a fence is admitted and again when it is woken. Says whether it must wait.
+    pub(super) fn holds_back(&mut self, fence: Fence, id: NodeId) -> bool {
+        if self.forget_fence(fence, id) {
+            return false;
+        }
+        let Some(state) = self.state_for(fence) else { return false };
+        if state.unfinished > 0 {
+            state.fences.push((id, state.unfinished));
+        }
+        state.unfinished > 0
+    }
+
+    fn state_for(&mut self, fence: Fence) -> Option<&mut QueueState> {
+        self.states.get_mut(&fence.queue()?)
+    }
+
+    /// Returns whether the fence was waiting.
+    pub(super) fn forget_fence(&mut self, fence: Fence, id: NodeId) -> bool {
+        self.state_for(fence)
+            .is_some_and(|state| state.fences.extract_if(.., |(fence, _)| *fence == id).count() > 0)
+    }
+
+    /// What a fence that has been passed tells its caller.
+    pub(super) fn report(&mut self, fence: Fence) -> Option<Error> {
+        match fence {
+            Fence::Queue(queue) => {
+                std::mem::take(&mut self.states.get_mut(&queue)?.failures).into_error()
+            }
+            Fence::QueueDropped(queue) => {
+                self.orphans.absorb(self.states.remove(&queue)?.failures, true);
+                None
+            }
+            Fence::Everything => self.take_unseen(),
+        }
+    }
+
+    /// The failures of all queues that nobody has seen, as one error.
+    pub(super) fn take_unseen(&mut self) -> Option<Error> {
+        let mut all = Failures::default();
+        all.absorb(std::mem::take(&mut self.orphans), true);
+        self.states
+            .values_mut()
+            .for_each(|state| all.absorb(std::mem::take(&mut state.failures), true));
+        all.into_error()
+    }
+}

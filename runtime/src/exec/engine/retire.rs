@@ -1,0 +1,112 @@
+//! Ends a node: passes on its failure, and wakes what waited for it.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use super::advance::wake;
+use super::nodes::{Stage, Touched};
+use super::{Completion, Engine};
+use crate::error::Error;
+use crate::exec::Shared;
+use crate::ir::{Action, NodeId, Owner};
+
+impl Engine {
+    pub(super) fn complete(&mut self, shared: &Shared, completion: Completion) {
+        match completion {
+            Completion::Staged(id) => self.woken.push(Reverse(id)),
+            Completion::Finished(id, failure) => {
+                if !self.nodes.has_retired(id) && self.nodes.get(id).is_none() {
+                    return self.withdraw_unadmitted(shared, id);
+                }
+                let Some(node) = self.nodes.get_mut(id) else { return };
+                match &mut node.parked {
+                    // What was given up on while it waited still keeps its place.
+                    Some(parked) => {
+                        if let Action::Fence(fence) =
+                            std::mem::replace(&mut parked.work.action, Action::Join)
+                        {
+                            self.queues.forget_fence(fence, id);
+                            self.woken.push(Reverse(id));
+                        }
+                    }
+                    None => {
+                        let failure = failure.map(|error| error.in_task(&node.header.label));
+                        self.retire(id, failure);
+                    }
+                }
+            }
+        }
+    }
+
+    fn withdraw_unadmitted(&mut self, shared: &Shared, guard: NodeId) {
+        let mut front = shared.front.lock();
+        for task in self
+            .inbox
+            .tasks
+            .iter_mut()
+            .chain(&mut front.inbox.tasks)
+            .filter(|task| task.id == guard)
+        {
+            task.work.action = Action::Join;
+        }
+    }
+
+    #[inline]
+    pub(super) fn finish_on_device(
+        &mut self,
+        shared: &Arc<Shared>,
+        id: NodeId,
+        failure: Option<Error>,
+    ) {
+        let failure = failure.map(|error| error.in_task(&self.nodes[id].header.label));
+        if !(id.is_inserted() && failure.is_none() && self.unstage_in_background(shared, id)) {
+            self.retire(id, failure);
+        }
+    }
+
+    /// Every dependency must have retired.
+    #[inline]
+    pub(super) fn retire(&mut self, id: NodeId, failure: Option<Error>) {
+        self.steps += 1;
+        let node = &mut self.nodes[id];
+        debug_assert!(node.parked.is_none());
+        wake(&mut node.waiters, &mut self.woken);
+        let (owner, accesses) = (node.header.owner, &node.header.accesses);
+        let mut failure = failure.or(node.failure.take());
+        if node.is_host_task {
+            self.host_tasks -= 1;
+            self.memory.wake_waiter(&mut self.woken);
+        }
+        match owner {
+            Owner::Queue(queue) => {
+                // Device work runs before its inputs are known to be good. If they were not, that
+                // is the cause of whatever followed.
+                if node.touched == Touched::Everything && !matches!(node.stage, Stage::Running(_)) {
+                    failure = self.poison.cause(accesses).or(failure);
+                }
+                match &failure {
+                    Some(error) => {
+                        self.poison.mark(accesses, error, node.touched, |buffer| {
+                            self.memory.shape(buffer)
+                        });
+                        self.outcomes.fail(id, error);
+                    }
+                    None => self.poison.heal(accesses),
+                }
+                self.queues.retire(queue, id, failure, &mut self.woken);
+            }
+            Owner::Runtime => failure.iter().for_each(|error| self.outcomes.fail(id, error)),
+            Owner::Task(task) => {
+                if let Some(error) = failure {
+                    // The planner counts the destination as current, and others may rely on that.
+                    self.poison.mark(accesses, &error, Touched::Everything, |buffer| {
+                        self.memory.shape(buffer)
+                    });
+                    self.nodes[task].failure.get_or_insert(error);
+                }
+                self.free_staging(id);
+            }
+        }
+        self.nodes.remove(id);
+    }
+}

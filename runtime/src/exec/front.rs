@@ -1,0 +1,297 @@
+//! Takes submissions: numbers them, finds their hazards, and decides who hands them to the engine.
+
+use std::any::TypeId;
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use parking_lot::MutexGuard;
+use rustc_hash::FxHashMap;
+
+use super::outcomes::{Page, TASKS_PER_PAGE, Ticket};
+use super::{Shared, Storage};
+use crate::backend::Kernel;
+use crate::error::{ErrorKind, Result};
+use crate::hazard::Tracker;
+use crate::ir::{
+    Access, Action, BufferId, Deps, Fence, Header, KernelId, Label, Mode, NodeId, Owner, Task, Work,
+};
+use crate::kernel::abi::KernelDef;
+use crate::lower::Flush;
+
+/// Tasks that may wait for the engine before `submit` holds back.
+const INBOX_TASKS: usize = 2048;
+/// Submissions that follow each other within this time are a burst.
+const BURST_GAP: Duration = Duration::from_micros(10);
+/// Submissions that launch from the caller before a burst goes to the dispatcher.
+const DIRECT_SUBMITS: u32 = 3;
+/// Releases that may wait for the runtime's next use, unless one frees a lot of memory.
+const IDLE_RELEASES: usize = 256;
+const PROMPT_RELEASE_BYTES: usize = 64 << 10;
+/// Commands of a replay that go in under one lock.
+const REPLAY_STEP: usize = 256;
+
+/// A task before it has a number and edges.
+pub(crate) struct Command {
+    pub(crate) header: Header,
+    pub(crate) action: Action,
+    /// For a launch. Its id is filled in on submission.
+    pub(crate) kernel: Option<&'static KernelDef>,
+}
+
+impl Command {
+    pub(crate) fn internal(label: Label, access: Option<Access>, action: Action) -> Self {
+        let header =
+            Header { owner: Owner::Runtime, label, accesses: access.into_iter().collect() };
+        Self { header, action, kernel: None }
+    }
+}
+
+/// What the engine has yet to hear of.
+#[derive(Default)]
+pub(super) struct Inbox {
+    pub(super) tasks: VecDeque<Task>,
+    pub(super) buffers: Vec<(BufferId, Arc<Storage>)>,
+    pub(super) kernels: Vec<Kernel>,
+    pub(super) pages: Vec<(u64, Weak<Page>)>,
+}
+
+pub(super) struct Front {
+    pub(super) tracker: Tracker,
+    pub(super) inbox: Inbox,
+    pub(super) free_buffer_ids: Vec<BufferId>,
+    buffer_ids: u32,
+    kernels: FxHashMap<TypeId, Result<KernelId>>,
+    kernel_ids: u32,
+    next_task: u64,
+    page: Arc<Page>,
+    direct_submits: u32,
+    last_direct_submit: Instant,
+    pub(super) shut_down: bool,
+}
+
+impl Front {
+    pub(super) fn new(shared: Weak<Shared>) -> Self {
+        let page = Page::new(0, shared);
+        Self {
+            tracker: Tracker::default(),
+            inbox: Inbox { pages: vec![(0, Arc::downgrade(&page))], ..Inbox::default() },
+            free_buffer_ids: Vec::new(),
+            buffer_ids: 0,
+            kernels: FxHashMap::default(),
+            kernel_ids: 0,
+            next_task: 0,
+            page,
+            direct_submits: 0,
+            last_direct_submit: Instant::now(),
+            shut_down: false,
+        }
+    }
+}
+
+type FrontGuard<'a> = MutexGuard<'a, Front>;
+
+impl Shared {
+    pub(crate) fn add_buffer(&self, storage: &Arc<Storage>) -> BufferId {
+        let front = &mut *self.front.lock();
+        let id = front.free_buffer_ids.pop().unwrap_or_else(|| {
+            front.buffer_ids += 1;
+            BufferId(front.buffer_ids - 1)
+        });
+        front.tracker.add_buffer(id, storage.shape);
+        front.inbox.buffers.push((id, storage.clone()));
+        if let Some(recorder) = &self.recorder {
+            recorder.lock().add_buffer(id, storage);
+        }
+        id
+    }
+
+    /// Submits a user's command and sees that it makes progress.
+    #[inline]
+    pub(crate) fn submit(self: &Arc<Self>, command: &mut Command) -> Ticket {
+        let mut front = self.front_with_room();
+        let refused = self.vet(&mut front, command);
+        let ticket = self.push_all(&mut front, [command]);
+        self.hand_on(front, Flush::Pause);
+        drop(refused);
+        ticket
+    }
+
+    /// Submits commands that are known to be coming, so that they need not prove to be a burst.
+    pub(crate) fn submit_many(
+        self: &Arc<Self>,
+        mut commands: impl ExactSizeIterator<Item = Command>,
+    ) -> Vec<Ticket> {
+        let (mut tickets, mut step, mut refused) = (Vec::new(), Vec::new(), Vec::new());
+        while commands.len() > 0 {
+            step.extend(commands.by_ref().take(REPLAY_STEP));
+            let mut front = self.front_with_room();
+            refused.extend(step.iter_mut().filter_map(|command| self.vet(&mut front, command)));
+            tickets.push(self.push_all(&mut front, &mut step));
+            step.clear();
+            if commands.len() > 0 {
+                self.start_burst(front);
+            } else {
+                self.hand_on(front, Flush::Wait);
+            }
+        }
+        tickets
+    }
+
+    /// Submits a command that the caller is about to wait for, which will drive the engine.
+    pub(crate) fn submit_to_wait(self: &Arc<Self>, mut command: Command) -> Ticket {
+        let mut front = self.front.lock();
+        front.shut_down |= matches!(command.action, Action::Fence(Fence::Everything));
+        self.end_burst(&mut front);
+        self.push_all(&mut front, [&mut command])
+    }
+
+    /// Frees a buffer after its last task. This never blocks.
+    pub(crate) fn release(self: &Arc<Self>, buffer: BufferId, bytes: usize) {
+        let access = Access { buffer, mode: Mode::Discard, part: None };
+        self.submit_quietly(
+            Command::internal(Label::here("release"), Some(access), Action::Release),
+            bytes >= PROMPT_RELEASE_BYTES,
+        );
+    }
+
+    /// Submits housekeeping, which need not wake the dispatcher unless it is `urgent` or piles up.
+    pub(crate) fn submit_quietly(self: &Arc<Self>, mut command: Command, urgent: bool) -> NodeId {
+        let mut front = self.front.lock();
+        let id = NodeId::task(front.next_task);
+        self.push(&mut front, &mut command);
+        let piling_up = front.inbox.tasks.len() >= IDLE_RELEASES;
+        drop(front);
+        if (urgent || piling_up) && !self.signals.bursting.load(Ordering::SeqCst) {
+            self.signals.wake();
+        }
+        id
+    }
+
+    /// The engine stops taking tasks only while the device is full, so this wait ends by itself.
+    #[inline]
+    fn front_with_room(&self) -> FrontGuard<'_> {
+        let mut front = self.front.lock();
+        while front.inbox.tasks.len() >= INBOX_TASKS && !front.shut_down {
+            self.signals.wake();
+            self.inbox_taken.wait(&mut front);
+        }
+        front
+    }
+
+    /// Resolves a command's kernel, or turns it into a refusal. The action that this replaces is
+    /// returned, to be dropped outside the lock.
+    #[inline]
+    fn vet(&self, front: &mut FrontGuard<'_>, command: &mut Command) -> Option<Box<Action>> {
+        let mut verdict = Ok(());
+        if let (Some(def), Action::Launch(launch)) = (command.kernel, &mut command.action) {
+            let id = front.kernels.get(&def.id).cloned();
+            let id = id.unwrap_or_else(|| MutexGuard::unlocked(front, || self.compile(def)));
+            verdict = id.map(|id| launch.kernel = id);
+        }
+        if front.shut_down {
+            verdict = Err(ErrorKind::ShutDown.into());
+        }
+        let refusal = Action::Refuse(verdict.err()?.in_task(&command.header.label));
+        Some(Box::new(std::mem::replace(&mut command.action, refusal)))
+    }
+
+    #[cold]
+    fn compile(&self, def: &'static KernelDef) -> Result<KernelId> {
+        let compiler = self.compiler.lock();
+        if let Some(known) = self.front.lock().kernels.get(&def.id) {
+            return known.clone();
+        }
+        let translation = (def.translate)();
+        let image = compiler
+            .as_ref()
+            .map_or(Ok(Vec::new()), |compiler| compiler.compile(def, &translation));
+        let front = &mut *self.front.lock();
+        let id = image.map(|image| {
+            front.inbox.kernels.push(Kernel { def, translation, image });
+            front.kernel_ids += 1;
+            KernelId(front.kernel_ids - 1)
+        });
+        front.kernels.insert(def.id, id.clone());
+        id
+    }
+
+    #[inline]
+    fn push_all<'a>(
+        self: &Arc<Self>,
+        front: &mut Front,
+        commands: impl IntoIterator<Item = &'a mut Command>,
+    ) -> Ticket {
+        let first = front.next_task;
+        if first - front.page.first >= TASKS_PER_PAGE {
+            front.page = Page::new(first, Arc::downgrade(self));
+            front.inbox.pages.push((first, Arc::downgrade(&front.page)));
+        }
+        commands.into_iter().for_each(|command| self.push(front, command));
+        Ticket { page: front.page.clone(), tasks: first..front.next_task }
+    }
+
+    /// Takes the command's content, which saves moving it about on the way here.
+    #[inline]
+    fn push(&self, front: &mut Front, Command { header, action, .. }: &mut Command) {
+        let id = NodeId::task(front.next_task);
+        front.next_task += 1;
+        let mut deps = Deps::new();
+        let mut recorder = self.recorder.as_ref().map(|recorder| recorder.lock());
+        if let Some(recorder) = &mut recorder {
+            recorder.add_task(id, header, action);
+        }
+        front.tracker.track(id, &header.accesses, |edge| {
+            deps.push(edge.from);
+            if let Some(recorder) = &mut recorder {
+                recorder.add_hazard(id, &edge);
+            }
+        });
+        deps.sort_unstable();
+        deps.dedup();
+        let label = Label { name: std::mem::take(&mut header.label.name), ..header.label };
+        let header =
+            Header { owner: header.owner, label, accesses: std::mem::take(&mut header.accesses) };
+        let action = std::mem::replace(action, Action::Join);
+        front.inbox.tasks.push_back(Task { id, header, work: Work { deps, action } });
+        self.signals.submitted.store(front.next_task, Ordering::Release);
+    }
+
+    /// Launches a lone task from this thread, and leaves a burst to the dispatcher.
+    #[inline]
+    fn hand_on(self: &Arc<Self>, mut front: FrontGuard<'_>, flush: Flush) {
+        if self.signals.bursting.load(Ordering::Relaxed) {
+            return;
+        }
+        if front.direct_submits > 0 && front.last_direct_submit.elapsed() > BURST_GAP {
+            front.direct_submits = 0;
+        }
+        front.direct_submits += 1;
+        // `try_lock` cannot deadlock, so it may go against the lock order.
+        match (front.direct_submits <= DIRECT_SUBMITS).then(|| self.engine.try_lock()).flatten() {
+            Some(mut engine) => {
+                drop(front);
+                engine.launch_now(self, flush);
+                self.leave(engine);
+                self.front.lock().last_direct_submit = Instant::now();
+            }
+            None => self.start_burst(front),
+        }
+    }
+
+    fn start_burst(&self, front: FrontGuard<'_>) {
+        if !self.signals.bursting.swap(true, Ordering::SeqCst) {
+            drop(front);
+            self.signals.wake();
+        }
+    }
+
+    /// The caller must see to it that the engine takes what is in the inbox.
+    pub(super) fn end_burst(&self, front: &mut Front) {
+        front.direct_submits = 0;
+        if self.signals.bursting.load(Ordering::Relaxed) {
+            self.signals.bursting.store(false, Ordering::SeqCst);
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! Runs tasks: the two locks, the threads, and everything that touches a back end.
+//!
+//! The *front* takes submissions and finds their hazards. The *engine* plans them, hands them to the
+//! device or a host worker, and retires them. Any thread may drive the engine: a submitter with a
+//! lone task, a thread that waits, a host worker that has just finished, or the dispatcher, which
+//! takes over in bursts and whenever work is left that nobody else is seeing to.
+//!
+//! Locks nest in this order: wait-for graph, a buffer's early guards, engine, front, recorder. No
+//! user code, destructors included, runs under any of them.
+
+mod blocking;
+mod counters;
+mod device;
+mod dispatcher;
+mod engine;
+mod exit;
+mod front;
+mod outcomes;
+mod pool;
+mod shared;
+mod storage;
+mod wait;
+mod workers;
+
+pub(crate) use blocking::{Blocker, Holding, block};
+pub use counters::Counters;
+pub(crate) use front::Command;
+pub(crate) use outcomes::Ticket;
+pub(crate) use shared::{Config, Handle, Shared};
+pub(crate) use storage::Storage;

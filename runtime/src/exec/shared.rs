@@ -1,0 +1,212 @@
+//! The state that a runtime's handles and threads share, and its life cycle.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use bytemuck::Pod;
+use crossbeam::queue::SegQueue;
+use crossbeam::sync::{Parker, Unparker};
+use crossbeam::utils::CachePadded;
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use super::engine::{Completion, Engine};
+use super::front::{Command, Front};
+use super::workers::Workers;
+use super::{Counters, Storage, dispatcher, exit};
+use crate::api::Schedule;
+use crate::backend::cuda::Compiler;
+use crate::backend::{Backend, Notify, Properties};
+use crate::error::{Error, Result};
+use crate::ir::{Action, Fence, Label, NodeId};
+use crate::lower::Flush;
+use crate::trace::Recorder;
+
+pub(crate) struct Config {
+    pub(crate) schedule: Schedule,
+    pub(crate) device_memory_limit: usize,
+    pub(crate) recorder: Option<Recorder>,
+}
+
+/// What threads tell each other without a lock.
+pub(super) struct Signals {
+    /// Tasks submitted so far.
+    pub(super) submitted: CachePadded<AtomicU64>,
+    /// Submitters leave their tasks to the dispatcher. Changed only under the front's lock.
+    pub(super) bursting: CachePadded<AtomicBool>,
+    /// Threads that drive the engine while they wait. The dispatcher keeps out of their way.
+    pub(super) drivers: CachePadded<AtomicUsize>,
+    pub(super) wanted: CachePadded<AtomicBool>,
+    /// The dispatcher is waiting for the device.
+    pub(super) watching: AtomicBool,
+    /// The last handle is gone.
+    pub(super) closing: AtomicBool,
+    unparker: Unparker,
+}
+
+impl Signals {
+    /// Has the dispatcher look at the engine.
+    pub(super) fn wake(&self) {
+        self.wanted.store(true, Ordering::SeqCst);
+        self.unparker.unpark();
+    }
+}
+
+pub(crate) struct Shared {
+    pub(super) front: CachePadded<Mutex<Front>>,
+    pub(super) inbox_taken: Condvar,
+    pub(super) engine: CachePadded<Mutex<Engine>>,
+    pub(super) progressed: Condvar,
+    pub(super) completions: SegQueue<Completion>,
+    pub(super) signals: Arc<Signals>,
+    pub(super) compiler: Mutex<Option<Compiler>>,
+    pub(super) workers: Workers,
+    copiers: OnceLock<Option<rayon::ThreadPool>>,
+    pub(crate) recorder: Option<Mutex<Recorder>>,
+    pub(crate) properties: Properties,
+    /// Cores are plentiful and kernels do not need them, so spinning harms nobody.
+    pub(super) patient: bool,
+    cores: usize,
+}
+
+/// How long a thread spins for news where cores are scarce: about the price of sleeping.
+pub(super) const BRIEF_SPIN: Duration = Duration::from_micros(50);
+
+impl Shared {
+    /// Unlocks the engine, and calls the dispatcher if work is left that nobody is driving.
+    pub(super) fn leave(&self, engine: MutexGuard<'_, Engine>) {
+        let unattended =
+            engine.needs_attention() && self.signals.drivers.load(Ordering::SeqCst) == 0;
+        drop(engine);
+        if unattended {
+            self.signals.wake();
+        }
+    }
+
+    /// Reports that something on the host is over. This never blocks on the engine.
+    pub(super) fn complete(self: &Arc<Self>, completion: Completion) {
+        self.completions.push(completion);
+        if self.signals.drivers.load(Ordering::SeqCst) > 0 {
+            return;
+        }
+        match self.engine.try_lock() {
+            Some(mut engine) => {
+                engine.launch_now(self, Flush::Pause);
+                self.leave(engine);
+            }
+            None => self.signals.wake(),
+        }
+    }
+
+    /// Ends a guard, or gives up on a guard or fence that is still waiting.
+    pub(crate) fn withdraw(self: &Arc<Self>, task: NodeId) {
+        self.complete(Completion::Finished(task, None));
+    }
+
+    /// Runs a copy between ordinary and pinned memory on the copying threads.
+    pub(super) fn copy_in_background(&self, copy: impl FnOnce() + Send + 'static) {
+        // Two cores stay free for the submitter and for whoever drives the engine.
+        let threads = self.cores.saturating_sub(2).clamp(1, 16);
+        let pool = self.copiers.get_or_init(|| {
+            rayon::ThreadPoolBuilder::new()
+                .num_threads(threads)
+                .thread_name(|_| "anabranch-copy".into())
+                .build()
+                .ok()
+        });
+        match pool {
+            Some(pool) => pool.spawn_fifo(copy),
+            None => copy(),
+        }
+    }
+
+    pub(crate) fn counters(&self) -> Counters {
+        self.engine.lock().counters()
+    }
+
+    /// Zeroed pinned memory for a buffer that the caller adds to this runtime at once.
+    #[track_caller]
+    pub(crate) fn pinned_storage<T: Pod>(&self, extent: &[usize], bytes: usize) -> Result<Storage> {
+        let block = self.engine.lock().allocate_pinned(bytes)?;
+        let storage = Storage::from_pinned::<T>(block, extent);
+        // SAFETY: nobody else has the block yet.
+        unsafe { storage.span(None).zero() };
+        Ok(storage)
+    }
+
+    #[track_caller]
+    pub(crate) fn shut_down(self: &Arc<Self>) -> Result<()> {
+        let fence =
+            Command::internal(Label::here("shutdown"), None, Action::Fence(Fence::Everything));
+        let drained = self.submit_to_wait(fence).wait();
+        drained.and(self.write_dump())
+    }
+
+    pub(crate) fn is_shut_down(&self) -> bool {
+        self.front.lock().shut_down
+    }
+
+    pub(super) fn write_dump(&self) -> Result<()> {
+        self.recorder.as_ref().map_or(Ok(()), |recorder| recorder.lock().write_dump())
+    }
+}
+
+/// The users' share of a runtime. After the last one, the dispatcher drains the work and ends.
+pub(crate) struct Handle {
+    pub(crate) shared: Arc<Shared>,
+}
+
+impl Handle {
+    pub(crate) fn start(
+        config: Config,
+        open: impl FnOnce(Notify) -> Result<(Box<dyn Backend>, Option<Compiler>)>,
+    ) -> Result<Self> {
+        let parker = Parker::new();
+        let signals = Arc::new(Signals {
+            submitted: CachePadded::default(),
+            bursting: CachePadded::default(),
+            drivers: CachePadded::default(),
+            wanted: CachePadded::default(),
+            watching: AtomicBool::new(false),
+            closing: AtomicBool::new(false),
+            unparker: parker.unparker().clone(),
+        });
+        let notified = signals.clone();
+        let (backend, compiler) = open(Arc::new(move || {
+            if notified.watching.load(Ordering::SeqCst) {
+                notified.wake();
+            }
+        }))?;
+        let properties = backend.properties();
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let shared = Arc::new_cyclic(|shared| Shared {
+            front: CachePadded::new(Mutex::new(Front::new(shared.clone()))),
+            inbox_taken: Condvar::new(),
+            engine: CachePadded::new(Mutex::new(Engine::new(backend, &config))),
+            progressed: Condvar::new(),
+            completions: SegQueue::new(),
+            signals,
+            compiler: Mutex::new(compiler),
+            workers: Workers::new(cores),
+            copiers: OnceLock::new(),
+            recorder: config.recorder.map(Mutex::new),
+            patient: properties.is_gpu && cores > 4,
+            properties,
+            cores,
+        });
+        exit::register(&shared);
+        let dispatched = shared.clone();
+        std::thread::Builder::new()
+            .name("anabranch-dispatch".into())
+            .spawn(move || dispatcher::run(&dispatched, &parker))
+            .map_err(|error| Error::io("start the dispatcher thread", &error))?;
+        Ok(Self { shared })
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.shared.signals.closing.store(true, Ordering::SeqCst);
+        self.shared.signals.wake();
+    }
+}

@@ -1,0 +1,223 @@
+//! The plain data that the stages hand to each other.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::panic::Location;
+
+use smallvec::SmallVec;
+
+use crate::error::Error;
+use crate::kernel::Binding;
+use crate::kernel::abi::{EXTENT, Record};
+use crate::region::Region;
+
+/// A submitted task, numbered in submission order, or an instruction that the planner inserted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct NodeId(u64);
+
+impl NodeId {
+    const INSERTED: u64 = 1 << 63;
+
+    pub(crate) fn task(number: u64) -> Self {
+        Self(number)
+    }
+
+    pub(crate) fn inserted(number: u64) -> Self {
+        Self(number | Self::INSERTED)
+    }
+
+    pub(crate) fn is_inserted(self) -> bool {
+        self.0 & Self::INSERTED != 0
+    }
+
+    pub(crate) fn number(self) -> u64 {
+        self.0 & !Self::INSERTED
+    }
+}
+
+/// A buffer within its runtime. The number is reused once the buffer is gone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct BufferId(pub(crate) u32);
+
+impl BufferId {
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+
+    /// Stores `value` in a table indexed by buffer. Ids are dense, so it grows by one at most.
+    pub(crate) fn store<T>(self, table: &mut Vec<T>, value: T) {
+        match table.get_mut(self.index()) {
+            Some(slot) => *slot = value,
+            None => table.push(value),
+        }
+    }
+}
+
+/// A compiled kernel within its runtime.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct KernelId(pub(crate) u32);
+
+impl KernelId {
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct QueueId(pub(crate) u64);
+
+/// A memory that can hold a copy of a buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Space {
+    Host,
+    Device,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mode {
+    Read,
+    /// Reads and writes, keeping what it does not write.
+    Write,
+    /// Replaces the whole range.
+    Discard,
+}
+
+impl Mode {
+    pub(crate) fn reads(self) -> bool {
+        self != Self::Discard
+    }
+
+    pub(crate) fn writes(self) -> bool {
+        self != Self::Read
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Access {
+    pub(crate) buffer: BufferId,
+    pub(crate) mode: Mode,
+    /// `None` is the whole of a buffer that is not empty.
+    pub(crate) part: Option<Box<Region>>,
+}
+
+impl Access {
+    pub(crate) fn part(&self) -> Option<&Region> {
+        self.part.as_deref()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.part().is_some_and(Region::is_empty)
+    }
+}
+
+pub(crate) type Accesses = SmallVec<[Access; 4]>;
+pub(crate) type Deps = SmallVec<[NodeId; 6]>;
+
+/// How errors and dumps refer to a task.
+#[derive(Clone, Debug)]
+pub(crate) struct Label {
+    pub(crate) name: Cow<'static, str>,
+    pub(crate) location: &'static Location<'static>,
+}
+
+impl Label {
+    #[track_caller]
+    pub(crate) fn here(name: &'static str) -> Self {
+        Self { name: name.into(), location: Location::caller() }
+    }
+}
+
+impl fmt::Display for Label {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "`{}` ({}:{})", self.name, self.location.file(), self.location.line())
+    }
+}
+
+/// Who hears of a node's failure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Owner {
+    /// A user's command: its event, its queue and the ranges it writes.
+    Queue(QueueId),
+    /// A guard, a wait or a release: only the caller.
+    Runtime,
+    /// An inserted instruction: the task that it serves.
+    Task(NodeId),
+}
+
+/// What must be known of a node until it retires.
+#[derive(Clone, Debug)]
+pub(crate) struct Header {
+    pub(crate) owner: Owner,
+    pub(crate) label: Label,
+    pub(crate) accesses: Accesses,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Launch {
+    pub(crate) kernel: KernelId,
+    pub(crate) rank: u8,
+    pub(crate) record: Record,
+    pub(crate) bindings: SmallVec<[Binding; 4]>,
+}
+
+impl Launch {
+    pub(crate) fn extent(&self) -> &[u64] {
+        &self.record[EXTENT..EXTENT + usize::from(self.rank)]
+    }
+}
+
+/// Identifies a guard or a running host task in the wait-for graph.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Hold(pub(crate) u64);
+
+pub(crate) type HostJob = Box<dyn FnOnce() + Send>;
+
+pub(crate) enum Action {
+    Launch(Launch),
+    /// A command with nothing to run. Its data still moves to the device.
+    Prefetch,
+    HostTask(HostJob),
+    Guard(Hold),
+    Refuse(Error),
+    ClearError,
+    /// Finishes when its dependencies have.
+    Join,
+    Fence(Fence),
+    /// Frees the buffer that it accesses.
+    Release,
+    /// Brings its one access up to date in this space.
+    CopyTo(Space),
+    /// Zeroes its one access on the device.
+    Zero,
+}
+
+/// Finishes when earlier commands have, and reports their failures.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fence {
+    Queue(QueueId),
+    /// The queue's last handle is gone, so nobody will ask for its failures.
+    QueueDropped(QueueId),
+    Everything,
+}
+
+impl Fence {
+    /// `None` stands for every queue.
+    pub(crate) fn queue(self) -> Option<QueueId> {
+        match self {
+            Self::Queue(queue) | Self::QueueDropped(queue) => Some(queue),
+            Self::Everything => None,
+        }
+    }
+}
+
+/// What a node does, and after what. It is consumed when the node starts.
+pub(crate) struct Work {
+    pub(crate) deps: Deps,
+    pub(crate) action: Action,
+}
+
+pub(crate) struct Task {
+    pub(crate) id: NodeId,
+    pub(crate) header: Header,
+    pub(crate) work: Work,
+}

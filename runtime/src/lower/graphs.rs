@@ -1,0 +1,115 @@
+//! Remembers the shapes of recent stretches, and names a graph for those that recur.
+//!
+//! A shape is the kernels and the edges among them. Arguments, buffers and launch sizes are patched
+//! at each replay, so they are no part of it.
+
+use std::hash::BuildHasher;
+
+use petgraph::adj::UnweightedList;
+use petgraph::algo::tred::dag_transitive_reduction_closure;
+use petgraph::visit::{EdgeRef, IntoEdgeReferences};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::Form;
+use crate::ir::KernelId;
+
+pub(crate) const MAX_NODES: usize = 256;
+/// Fewer launches than this are as quick without a graph.
+pub(super) const MIN_NODES: usize = 4;
+const MAX_GRAPHS: usize = 128;
+/// Building costs about as much as two rounds of plain launches.
+const SIGHTINGS_TO_BUILD: u32 = 3;
+const SIGHTING_SLOTS: usize = 1024;
+/// A graph used within this many lookups is kept, so a loop too long for the cache does not thrash.
+const EVICTION_AGE: u64 = 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct GraphId(pub(crate) u64);
+
+/// A flag word, then for each node its kernel, its number of predecessors, and those.
+#[derive(Default)]
+pub(super) struct Shape(Vec<u32>);
+
+impl Shape {
+    /// Launches of one graph take turns, so work behind a long task gets graphs of its own.
+    pub(super) fn restart(&mut self, behind_long_task: bool) {
+        self.0.clear();
+        self.0.push(behind_long_task.into());
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, kernel: KernelId, predecessors: impl Iterator<Item = u32>) {
+        self.0.extend([kernel.0, 0]);
+        let start = self.0.len();
+        self.0.extend(predecessors);
+        self.0[start - 1] = (self.0.len() - start) as u32;
+    }
+
+    fn reduced_edges(&self) -> Vec<(u32, u32)> {
+        let mut graph = UnweightedList::<u32>::new();
+        let mut rest = &self.0[1..];
+        while let [_kernel, count, tail @ ..] = rest {
+            let node = graph.add_node();
+            let predecessors;
+            (predecessors, rest) = tail.split_at(*count as usize);
+            for &predecessor in predecessors {
+                graph.add_edge(predecessor, node, ());
+            }
+        }
+        let (reduced, _) = dag_transitive_reduction_closure(&graph);
+        reduced.edge_references().map(|edge| (edge.source(), edge.target())).collect()
+    }
+}
+
+struct Cached {
+    id: GraphId,
+    last_used: u64,
+}
+
+#[derive(Default)]
+pub(super) struct GraphCache {
+    pub(super) shape: Shape,
+    graphs: FxHashMap<Vec<u32>, Cached>,
+    /// Hashes of shapes without a graph, and how often each was seen.
+    sightings: FxHashMap<u64, u32>,
+    lookups: u64,
+}
+
+impl GraphCache {
+    /// The graph for `self.shape`, if it has or has now earned one. Only shapes that are likely to
+    /// `recur` count towards that.
+    pub(super) fn look_up(&mut self, recur: bool, evicted: &mut Vec<GraphId>) -> Option<Form> {
+        self.lookups += 1;
+        if let Some(cached) = self.graphs.get_mut(&self.shape.0) {
+            cached.last_used = self.lookups;
+            return Some(Form::Graph { id: cached.id, edges: None });
+        }
+        if !recur {
+            return None;
+        }
+        if self.sightings.len() == SIGHTING_SLOTS {
+            self.sightings.clear();
+        }
+        let hash = FxBuildHasher.hash_one(&self.shape.0);
+        let sightings = self.sightings.entry(hash).or_default();
+        *sightings = sightings.saturating_add(1);
+        if *sightings < SIGHTINGS_TO_BUILD {
+            return None;
+        }
+        if self.graphs.len() == MAX_GRAPHS {
+            let oldest = self.graphs.values().map(|cached| cached.last_used).min()?;
+            if self.lookups - oldest < EVICTION_AGE {
+                return None;
+            }
+            evicted.extend(
+                self.graphs
+                    .extract_if(|_, cached| cached.last_used == oldest)
+                    .map(|(_, cached)| cached.id),
+            );
+        }
+        self.sightings.remove(&hash);
+        let id = GraphId(self.lookups);
+        self.graphs.insert(self.shape.0.clone(), Cached { id, last_used: self.lookups });
+        Some(Form::Graph { id, edges: Some(self.shape.reduced_edges()) })
+    }
+}

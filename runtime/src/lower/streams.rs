@@ -1,0 +1,277 @@
+//! Places units on streams, and inserts only the waits that are not already implied.
+//!
+//! Each stream has a vector clock: for every stream, the last position known to precede its tail.
+
+use std::collections::VecDeque;
+
+use smallvec::{SmallVec, smallvec};
+
+use super::{Form, Lane, Lowered, Nanos, UNKNOWN_NANOS, Unit};
+
+/// An event is cheap on the host but delays the next kernel by a microsecond or two. So it is left
+/// out before a unit this short, which then delays anyone who needs the earlier one about as much.
+const TINY_NANOS: Nanos = 10_000;
+/// Bounds how far completion can run ahead of our knowledge of it.
+const MAX_UNMARKED: u64 = 64;
+
+type Clock = SmallVec<[u64; 10]>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Place {
+    stream: u32,
+    position: u64,
+}
+
+/// For each stream, the last position that a unit depends on.
+pub(super) struct Needs(Clock);
+
+impl Needs {
+    #[inline]
+    pub(super) fn add(&mut self, place: Place) {
+        let needed = &mut self.0[place.stream as usize];
+        *needed = place.position.max(*needed);
+    }
+}
+
+/// A unit that has not retired.
+struct Flight {
+    /// Counts the units of all streams.
+    order: u64,
+    clock: Clock,
+    expected_end: Nanos,
+    marked: bool,
+}
+
+struct Stream {
+    flights: VecDeque<Flight>,
+    clock: Clock,
+    issued: u64,
+    /// `issued` when the current lowering began. From here on, a mark can still be added.
+    issued_before: u64,
+    last_mark: u64,
+    finished: u64,
+    retired: u64,
+}
+
+impl Stream {
+    fn flight(&self, position: u64) -> &Flight {
+        &self.flights[(position - self.retired - 1) as usize]
+    }
+
+    fn is_idle(&self) -> bool {
+        self.finished == self.issued
+    }
+
+    /// When the stream should be free. A stream that is late is expected to be as late again.
+    fn free_at(&self, now: Nanos) -> Nanos {
+        match self.flights.back().filter(|_| !self.is_idle()) {
+            Some(tail) => now + tail.expected_end.abs_diff(now),
+            None => now,
+        }
+    }
+}
+
+pub(crate) struct Streams {
+    streams: Vec<Stream>,
+    pool: usize,
+    now: Nanos,
+    placed: u64,
+    placed_before: u64,
+    in_flight: usize,
+}
+
+impl Streams {
+    pub(super) fn new(pool: usize, copy_streams: bool) -> Self {
+        let count = pool + 2 * usize::from(copy_streams);
+        let stream = |_| Stream {
+            flights: VecDeque::new(),
+            clock: smallvec![0; count],
+            issued: 0,
+            issued_before: 0,
+            last_mark: 0,
+            finished: 0,
+            retired: 0,
+        };
+        Self {
+            streams: (0..count).map(stream).collect(),
+            pool,
+            now: 0,
+            placed: 0,
+            placed_before: 0,
+            in_flight: 0,
+        }
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.streams.len()
+    }
+
+    /// Streams that have ever had work.
+    pub(crate) fn used(&self) -> usize {
+        self.streams.iter().filter(|stream| stream.issued > 0).count()
+    }
+
+    /// Units that have not retired.
+    #[inline]
+    pub(crate) fn in_flight(&self) -> usize {
+        self.in_flight
+    }
+
+    pub(crate) fn pool_is_busy(&self) -> bool {
+        !self.streams[..self.pool].iter().any(Stream::is_idle)
+    }
+
+    pub(super) fn begin(&mut self, now: Nanos) {
+        (self.now, self.placed_before) = (now, self.placed);
+        self.streams.iter_mut().for_each(|stream| stream.issued_before = stream.issued);
+    }
+
+    pub(super) fn no_needs(&self) -> Needs {
+        Needs(smallvec![0; self.streams.len()])
+    }
+
+    /// Completes `unit` with its stream, position and waits, and appends it to `out`.
+    pub(super) fn place(
+        &mut self,
+        mut unit: Unit,
+        lane: Lane,
+        needs: &Needs,
+        out: &mut Lowered,
+    ) -> Place {
+        let mut unfinished: SmallVec<[(usize, u64); 4]> = needs
+            .0
+            .iter()
+            .copied()
+            .enumerate()
+            .filter(|&(stream, position)| position > self.streams[stream].finished)
+            .collect();
+        // Latest first, since a wait for a later unit may imply those for earlier ones.
+        unfinished.sort_unstable_by_key(|&(stream, position)| {
+            std::cmp::Reverse(self.streams[stream].flight(position).order)
+        });
+        let ends = unfinished
+            .iter()
+            .map(|&(stream, position)| self.streams[stream].flight(position).expected_end);
+        let ready = ends.fold(self.now, Nanos::max);
+        let target = match lane {
+            Lane::Upload if self.count() > self.pool => self.pool,
+            Lane::Download if self.count() > self.pool => self.pool + 1,
+            _ => self.choose(&unfinished, ready),
+        };
+
+        let mut clock = std::mem::take(&mut self.streams[target].clock);
+        for (stream, position) in unfinished {
+            if position > clock[stream] {
+                let mark = self.mark_at_or_after(stream, position, out);
+                merge(&mut clock, &self.streams[stream].flight(mark).clock);
+                unit.waits.push((stream, mark));
+            }
+        }
+
+        let stream = &self.streams[target];
+        let delays_little =
+            unit.brief && (unit.form != Form::Single || unit.nanos <= Some(TINY_NANOS));
+        if !stream.is_idle()
+            && (!delays_little
+                || !unit.waits.is_empty()
+                || stream.issued - stream.last_mark >= MAX_UNMARKED)
+        {
+            self.mark_at_or_after(target, stream.issued, out);
+        }
+
+        let stream = &mut self.streams[target];
+        let expected_end =
+            ready.max(stream.free_at(self.now)) + unit.nanos.unwrap_or(UNKNOWN_NANOS);
+        stream.issued += 1;
+        clock[target] = stream.issued;
+        stream.flights.push_back(Flight {
+            order: self.placed,
+            clock: clock.clone(),
+            expected_end,
+            marked: false,
+        });
+        stream.clock = clock;
+        (self.placed, self.in_flight) = (self.placed + 1, self.in_flight + 1);
+        (unit.stream, unit.position) = (target, stream.issued);
+        out.units.push(unit);
+        Place { stream: target as u32, position: stream.issued }
+    }
+
+    fn choose(&self, predecessors: &[(usize, u64)], ready: Nanos) -> usize {
+        let free_at = |stream: usize| self.streams[stream].free_at(self.now);
+        let tails = predecessors.iter().filter(|&&(stream, position)| {
+            stream < self.pool && self.streams[stream].issued == position
+        });
+        let continued = tails.map(|&(stream, _)| stream).max_by_key(|&stream| free_at(stream));
+        let idle = || (0..self.pool).find(|&stream| self.streams[stream].is_idle());
+        // Among streams that would not delay the unit, the busiest leaves the others for work that
+        // can start sooner.
+        let least_delay = || {
+            (0..self.pool).min_by_key(|&stream| {
+                (free_at(stream).max(ready), std::cmp::Reverse(free_at(stream)))
+            })
+        };
+        continued.or_else(idle).or_else(least_delay).expect("the pool has a stream")
+    }
+
+    /// Finds or adds the earliest event that covers `position`.
+    fn mark_at_or_after(&mut self, index: usize, position: u64, out: &mut Lowered) -> u64 {
+        let stream = &mut self.streams[index];
+        let mark = (position..stream.issued_before)
+            .find(|&at| stream.flight(at).marked)
+            .unwrap_or(position.max(stream.issued_before));
+        let flight = &mut stream.flights[(mark - stream.retired - 1) as usize];
+        if !std::mem::replace(&mut flight.marked, true) {
+            match flight.order.checked_sub(self.placed_before) {
+                Some(unit) => out.units[unit as usize].marked = true,
+                None => out.late_marks.push((index, mark)),
+            }
+            stream.last_mark = stream.last_mark.max(mark);
+        }
+        mark
+    }
+
+    /// Marks every stream's tail, so that all work can be polled.
+    pub(crate) fn mark_tails(&mut self, out: &mut Lowered) {
+        self.begin(self.now);
+        for index in 0..self.count() {
+            if !self.streams[index].is_idle() {
+                self.mark_at_or_after(index, self.streams[index].issued, out);
+            }
+        }
+    }
+
+    pub(crate) fn finished(&self, stream: usize) -> u64 {
+        self.streams[stream].finished
+    }
+
+    /// Notes that a unit has finished, and so has everything that precedes it.
+    pub(crate) fn finish(&mut self, stream: usize, position: u64) {
+        let clock = self.streams[stream].flight(position).clock.clone();
+        for (stream, implied) in self.streams.iter_mut().zip(clock) {
+            stream.finished = stream.finished.max(implied);
+        }
+    }
+
+    pub(crate) fn finish_all(&mut self) {
+        self.streams.iter_mut().for_each(|stream| stream.finished = stream.issued);
+    }
+
+    /// Retires the finished unit that was placed first, and returns its stream.
+    pub(crate) fn retire_next(&mut self) -> Option<usize> {
+        let finished = self
+            .streams
+            .iter_mut()
+            .enumerate()
+            .filter(|(_, stream)| stream.retired < stream.finished);
+        let (index, stream) = finished.min_by_key(|(_, stream)| stream.flights[0].order)?;
+        stream.flights.pop_front();
+        stream.retired += 1;
+        self.in_flight -= 1;
+        Some(index)
+    }
+}
+
+fn merge(clock: &mut Clock, other: &Clock) {
+    clock.iter_mut().zip(other).for_each(|(mine, theirs)| *mine = (*mine).max(*theirs));
+}

@@ -1,0 +1,277 @@
+//! Keeps the copies of each buffer coherent: decides what must move or be zeroed before a task.
+//!
+//! A task may be planned once the tasks that it depends on have been. Its own edges pass through,
+//! and they make an inserted copy's hazards simple: every earlier user of the stale destination
+//! precedes the source's producer, and every later writer follows the task. So a copy depends on
+//! the producer alone.
+
+#![forbid(unsafe_code)]
+
+mod chunks;
+mod stale;
+
+use smallvec::smallvec;
+
+use crate::ir::{Access, Accesses, Action, BufferId, Deps, Launch, Mode, NodeId, Space, Work};
+use crate::kernel::abi::TAG;
+use crate::region::{Region, RegionMap, Shape};
+use stale::StaleBoxes;
+
+/// Ordinary host memory moves in pieces of this size, so that staging overlaps the transfer.
+pub(crate) const PIECE_BYTES: usize = 2 << 20;
+
+/// The state of one box in one space.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Replica {
+    Stale,
+    Current,
+    /// Current once this node has run.
+    After(NodeId),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Replicas {
+    by_space: [Replica; 2],
+    /// Never written since `Buffer::zeroed`, so there is nothing to upload.
+    pristine: bool,
+}
+
+impl Replicas {
+    fn written(space: Space, by: NodeId) -> Self {
+        let mut by_space = [Replica::Stale; 2];
+        by_space[space as usize] = Replica::After(by);
+        Self { by_space, pristine: false }
+    }
+
+    fn get(&self, space: Space) -> Replica {
+        self.by_space[space as usize]
+    }
+
+    fn source_for(&self, space: Space) -> Replica {
+        self.by_space[1 - space as usize]
+    }
+}
+
+struct BufferState {
+    replicas: RegionMap<Replicas>,
+    pinned: bool,
+}
+
+/// An instruction that the planner adds before a task.
+pub(crate) struct Inserted {
+    pub(crate) id: NodeId,
+    pub(crate) accesses: Accesses,
+    pub(crate) work: Work,
+}
+
+pub(crate) struct Planner {
+    /// Where kernels run: the host itself on the CPU back end.
+    compute: Space,
+    buffers: Vec<BufferState>,
+    inserted_count: u64,
+    /// The output, in an order that respects its edges.
+    pub(crate) inserted: Vec<Inserted>,
+    crowded: Vec<BufferId>,
+}
+
+impl Planner {
+    pub(crate) fn new(compute: Space) -> Self {
+        Self {
+            compute,
+            buffers: Vec::new(),
+            inserted_count: 0,
+            inserted: Vec::new(),
+            crowded: Vec::new(),
+        }
+    }
+
+    /// Enters a buffer whose host copy is current.
+    pub(crate) fn add_buffer(
+        &mut self,
+        buffer: BufferId,
+        shape: Shape,
+        zeroed: bool,
+        pinned: bool,
+    ) {
+        let initial = Replicas { by_space: [Replica::Current, Replica::Stale], pristine: zeroed };
+        buffer.store(
+            &mut self.buffers,
+            BufferState { replicas: RegionMap::new(shape, initial), pinned },
+        );
+    }
+
+    /// Inserts what the task needs and adds that to its dependencies. A launch that is cut into
+    /// chunks becomes a join of them.
+    #[inline]
+    pub(crate) fn plan(&mut self, task: NodeId, accesses: &[Access], work: &mut Work) {
+        let Work { deps, action } = work;
+        match action {
+            Action::Launch(launch) => match self.chunk_length(launch, accesses) {
+                None => self.plan_on_device(task, accesses, Some(launch), deps),
+                Some(length) => {
+                    *deps = self.plan_chunks(launch, accesses, deps, length);
+                    *action = Action::Join;
+                }
+            },
+            Action::Prefetch => self.plan_on_device(task, accesses, None, deps),
+            // The host worker itself zeroes what a host task discards.
+            Action::HostTask(_) | Action::Guard(_) => {
+                for access in accesses {
+                    if access.mode.reads() {
+                        self.make_current(access, Space::Host, deps);
+                    }
+                    self.note_write(task, access, Space::Host);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    #[inline]
+    fn plan_on_device(
+        &mut self,
+        task: NodeId,
+        accesses: &[Access],
+        launch: Option<&mut Launch>,
+        deps: &mut Deps,
+    ) {
+        self.prepare(accesses, launch, deps);
+        for access in accesses {
+            self.note_write(task, access, self.compute);
+        }
+    }
+
+    /// Gives every access its starting content where kernels run.
+    #[inline]
+    fn prepare(&mut self, accesses: &[Access], mut launch: Option<&mut Launch>, deps: &mut Deps) {
+        let hazards = deps.len();
+        for (index, access) in accesses.iter().enumerate() {
+            let starts_as_zeros = match access.mode {
+                Mode::Read => false,
+                Mode::Write => self.is_pristine_and_absent(access),
+                Mode::Discard => true,
+            };
+            if !starts_as_zeros {
+                self.make_current(access, self.compute, deps);
+            } else if !launch.as_deref_mut().is_some_and(|launch| zero_in_kernel(launch, index))
+                && !access.is_empty()
+            {
+                let zero = self.insert(access.clone(), Action::Zero, deps[..hazards].into());
+                deps.push(zero);
+            }
+        }
+    }
+
+    #[inline]
+    fn is_pristine_and_absent(&mut self, access: &Access) -> bool {
+        let compute = self.compute;
+        let absent =
+            |replicas: &Replicas| replicas.pristine && replicas.get(compute) == Replica::Stale;
+        let map = &mut self.buffers[access.buffer.index()].replicas;
+        if let Some(replicas) = map.uniform() {
+            return absent(replicas);
+        }
+        let mut all = true;
+        map.visit(access.part(), |_, replicas| all &= absent(replicas));
+        all
+    }
+
+    #[inline]
+    fn make_current(&mut self, access: &Access, space: Space, deps: &mut Deps) {
+        let map = &mut self.buffers[access.buffer.index()].replicas;
+        match map.uniform().map(|replicas| replicas.get(space)) {
+            Some(Replica::Current) => {}
+            Some(Replica::After(task)) if !task.is_inserted() => {}
+            _ => self.fetch(access, space, deps),
+        }
+    }
+
+    /// Inserts the copies for the stale boxes of an access, and depends on those under way.
+    fn fetch(&mut self, access: &Access, space: Space, deps: &mut Deps) {
+        let buffer = access.buffer;
+        let BufferState { replicas: map, pinned } = &mut self.buffers[buffer.index()];
+        let piece_bytes = if *pinned { usize::MAX } else { PIECE_BYTES };
+        let (mut stale, mut visited) = (StaleBoxes::default(), 0);
+        map.visit(access.part(), |region, replicas| {
+            visited += 1;
+            match replicas.get(space) {
+                Replica::Stale => stale.add(region, replicas.source_for(space), replicas.pristine),
+                Replica::After(node) if node.is_inserted() => deps.push(node),
+                // The task's own edges cover other tasks.
+                _ => {}
+            }
+        });
+        map.spend(visited);
+        if map.wants_compaction() {
+            self.crowded.push(buffer);
+        }
+        for stale in stale.into_boxes() {
+            let limit = if stale.pristine { usize::MAX } else { piece_bytes };
+            stale.region.pieces(limit, &mut |piece| {
+                let action = if stale.pristine { Action::Zero } else { Action::CopyTo(space) };
+                let access = Access { buffer, mode: Mode::Write, part: Some(Box::new(piece)) };
+                let copy = self.insert(access, action, stale.producers.clone());
+                deps.push(copy);
+                self.buffers[buffer.index()].replicas.update(Some(&piece), |_, replicas| {
+                    replicas.by_space[space as usize] = Replica::After(copy);
+                });
+            });
+        }
+    }
+
+    #[inline]
+    fn note_write(&mut self, writer: NodeId, access: &Access, space: Space) {
+        if access.mode.writes() {
+            let map = &mut self.buffers[access.buffer.index()].replicas;
+            match map.uniform().filter(|_| access.part.is_none()) {
+                Some(replicas) => *replicas = Replicas::written(space, writer),
+                None => map.assign(access.part(), Replicas::written(space, writer)),
+            }
+        }
+    }
+
+    fn insert(&mut self, access: Access, action: Action, deps: Deps) -> NodeId {
+        self.insert_with(smallvec![access], Work { deps, action })
+    }
+
+    fn insert_with(&mut self, accesses: Accesses, work: Work) -> NodeId {
+        let id = NodeId::inserted(self.inserted_count);
+        self.inserted_count += 1;
+        self.inserted.push(Inserted { id, accesses, work });
+        id
+    }
+
+    fn region(&self, access: &Access) -> Region {
+        Region::of(access.part(), self.buffers[access.buffer.index()].replicas.shape())
+    }
+
+    /// Joins boxes that differed only in producers that have finished.
+    #[inline]
+    pub(crate) fn forget(&mut self, finished: impl Fn(NodeId) -> bool) {
+        while let Some(buffer) = self.crowded.pop() {
+            let map = &mut self.buffers[buffer.index()].replicas;
+            if !map.wants_compaction() {
+                continue;
+            }
+            map.compact(|replicas| {
+                for replica in &mut replicas.by_space {
+                    if matches!(*replica, Replica::After(node) if finished(node)) {
+                        *replica = Replica::Current;
+                    }
+                }
+                0
+            });
+        }
+    }
+}
+
+/// Has the kernel take an access as zeros, which costs nothing, if it is an own element.
+#[inline]
+fn zero_in_kernel(launch: &mut Launch, access: usize) -> bool {
+    let bit = launch
+        .bindings
+        .iter()
+        .take(32)
+        .position(|binding| binding.own && usize::from(binding.access) == access);
+    bit.inspect(|bit| launch.record[TAG] |= 1 << (32 + bit)).is_some()
+}
