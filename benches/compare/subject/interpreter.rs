@@ -59,7 +59,7 @@ impl<'p> Submitter<'p> {
                 Step::HostRead(region) => reads = fold(reads, self.lines[region].host_read()?[0]),
                 Step::HostTask(region) => {
                     let line = &self.lines[region];
-                    queue.submit(|h| h.host_task(h.read_write(line), |words| add_one(words)));
+                    queue.submit(|h| h.host_task(h.read_write(line), add_one));
                 }
                 Step::Renew(region) => {
                     self.lines[region] = Buffer::zeroed(self.lines[region].len())
@@ -77,10 +77,11 @@ impl<'p> Submitter<'p> {
         let grid = |index: usize| &self.grids[operands[index] as usize];
         // One submit of `kernel(values.., output, inputs..)` over the output's extent.
         macro_rules! submit {
+            (@extent $buffer:expr, line) => { $buffer.len() };
+            (@extent $buffer:expr, grid) => { $buffer.extent() };
             ($kernel:path, ($($value:expr),*), $mode:ident $buffer:ident, $($input:literal)*) => {
                 queue.submit(|h| {
-                    let output = h.$mode($buffer(0));
-                    let extent = output.extent();
+                    let (extent, output) = (submit!(@extent $buffer(0), $buffer), h.$mode($buffer(0)));
                     h.parallel_for(extent, $kernel($($value,)* output, $(h.read($buffer($input))),*));
                 })
             };
@@ -97,10 +98,7 @@ impl<'p> Submitter<'p> {
             Kernel::UpdateEy => submit!(fdtd::update_ey, (k as f32), read_write grid, 1),
             Kernel::UpdateEx => submit!(fdtd::update_ex, (), read_write grid, 1),
             Kernel::UpdateHz => submit!(fdtd::update_hz, (), read_write grid, 1 2),
-            Kernel::Blur => {
-                let [rows, cols] = grid(0).extent();
-                submit!(kernels::blur, (rows, cols), discard_write grid, 1)
-            }
+            Kernel::Blur => submit!(kernels::blur, (), discard_write grid, 1),
         };
     }
 

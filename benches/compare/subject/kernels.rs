@@ -2,7 +2,7 @@
 
 #![allow(clippy::too_many_arguments, reason = "many accessors are what is measured")]
 
-use anabranch::prelude::*;
+use anabranch::{Id, View, kernel};
 
 #[kernel]
 pub(super) fn gather2(k: u32, o: &mut u32, a: &u32) {
@@ -28,9 +28,9 @@ pub(super) fn gather16(
 
 /// A four-point stencil that fades, so that every launch changes the checksum.
 #[kernel]
-pub(super) fn blur(id: Id<2>, rows: usize, cols: usize, o: &mut f32, a: View<f32, 2>) {
-    let i = id[0];
-    let j = id[1];
+pub(super) fn blur(id: Id<2>, o: &mut f32, a: View<f32, 2>) {
+    let (i, j) = (id[0], id[1]);
+    let [rows, cols] = a.extent();
     if i > 0 && j > 0 && i + 1 < rows && j + 1 < cols {
         *o = 0.24 * (a[[i - 1, j]] + a[[i + 1, j]] + a[[i, j - 1]] + a[[i, j + 1]]);
     } else {
