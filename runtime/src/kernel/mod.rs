@@ -1,11 +1,87 @@
 //! The kernel language: views, the typed IR and the CUDA printer.
+//!
+//! `#[kernel]` writes a function's body twice. The *native* form calls [`operations`] and runs in
+//! the loops of [`host`]. The *trace* form makes the same calls on a [`tracer`], which builds the
+//! [`ir`] that [`cuda`] prints. [`parameter`] carries the arguments to both.
 
 pub(crate) mod abi;
+mod builder;
+pub(crate) mod builtin;
 mod call;
+mod cuda;
+mod definition;
+mod host;
+mod id;
+mod index;
+mod ir;
+mod loop_words;
+mod number;
+pub mod operations;
+mod parameter;
+pub(crate) mod program;
+mod record;
+#[cfg(test)]
+mod tests;
+mod tracer;
+mod types;
+mod view;
 
 pub(crate) use call::Binding;
 
 /// The language's public names, re-exported at the crate root.
 pub(crate) mod exports {
+    pub use anabranch_macros::DeviceType;
+    /// A function that kernels can call.
+    ///
+    /// ```
+    /// #[anabranch::device_fn]
+    /// fn hash(x: u32) -> u32 {
+    ///     (x ^ (x >> 16)) * 0x9e37_79b9
+    /// }
+    ///
+    /// assert_eq!(hash(2), 0x3c6e_f372);
+    /// ```
+    ///
+    /// Helpers cannot be recursive, not even through one another:
+    ///
+    /// ```compile_fail,E0391
+    /// #[anabranch::device_fn]
+    /// fn ping() { pong() }
+    /// #[anabranch::device_fn]
+    /// fn pong() { ping() }
+    /// ```
+    ///
+    pub use anabranch_macros::device_fn;
+    /// A function that runs once for each work-item, on the CPU or a GPU.
+    ///
+    /// ```
+    /// use anabranch::{Id, kernel};
+    ///
+    /// #[kernel]
+    /// fn difference(id: Id<1>, x: &[f32], dx: &mut f32) {
+    ///     *dx = x[id[0] + 1] - x[id[0]];
+    /// }
+    /// ```
+    ///
+    pub use anabranch_macros::kernel;
+
     pub use super::call::KernelCall;
+    pub use super::id::Id;
+    pub use super::number::{Float, Integer, Number};
+    pub use super::types::DeviceType;
+    pub use super::view::{View, ViewMut};
+
+    /// What the macros' expansions use. None of it is stable, or safe to use by hand.
+    #[doc(hidden)]
+    pub mod __private {
+        pub use crate::kernel::abi::{Fault, RunOnHost};
+        pub use crate::kernel::definition::{Kernel, call};
+        pub use crate::kernel::index::{Indexable, IndexableMut};
+        pub use crate::kernel::number::scalar;
+        pub use crate::kernel::operations::{self, divide};
+        pub use crate::kernel::parameter::{Own, OwnMut, Parameter, Slice, Value, Whole};
+        pub use crate::kernel::tracer::{Traced, Tracer};
+        pub use crate::kernel::types::{Constant, Type, Typed};
+        pub use crate::kernel::view::or_panic;
+    }
 }
