@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <deque>
 #include <cuda/experimental/stf.cuh>
 
 #include "program.h"
@@ -129,10 +130,13 @@ void measure_program(const Program& program, stf::async_resources_handle& resour
 template <class Context>
 void measure_pipeline(stf::async_resources_handle& resources) {
     const unsigned length = 1u << 26;
-    std::vector<float> x(length), y(length);
-    for (unsigned i = 0; i < length; i++) x[i] = (i % 1000) / 1000.0f;
+    // graph_ctx pins a vector and never unpins it, so only new vectors are ordinary ones. The old ones
+    // are kept, or the new would come at their addresses.
+    std::deque<std::vector<float>> vectors;
     measure_and_reply([&]() -> Run {
-        std::fill(y.begin(), y.end(), 0.0f);
+        std::vector<float>& x = vectors.emplace_back(length);
+        std::vector<float>& y = vectors.emplace_back(length);
+        for (unsigned i = 0; i < length; i++) x[i] = (i % 1000) / 1000.0f;
         Context context(resources);
         const Stopwatch watch;
         auto xs = context.logical_data(x.data(), x.size());

@@ -111,7 +111,7 @@ impl Access {
 }
 
 pub(crate) type Accesses = SmallVec<[Access; 4]>;
-pub(crate) type Deps = SmallVec<[NodeId; 6]>;
+pub(crate) type Deps = SmallVec<[NodeId; 8]>;
 
 /// How errors and dumps refer to a task.
 #[derive(Clone, Debug)]
@@ -152,6 +152,15 @@ pub(crate) struct Header {
     pub(crate) accesses: Accesses,
 }
 
+impl Header {
+    /// Leaves it without a name or accesses.
+    #[inline]
+    pub(crate) fn take(&mut self) -> Self {
+        let label = Label { name: std::mem::take(&mut self.label.name), ..self.label };
+        Self { owner: self.owner, label, accesses: std::mem::take(&mut self.accesses) }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Launch {
     pub(crate) kernel: KernelId,
@@ -172,6 +181,7 @@ pub(crate) struct Hold(pub(crate) u64);
 
 pub(crate) type HostJob = Box<dyn FnOnce() + Send>;
 
+#[derive(Default)]
 pub(crate) enum Action {
     Launch(Launch),
     /// A command with nothing to run. Its data still moves to the device.
@@ -181,6 +191,7 @@ pub(crate) enum Action {
     Refuse(Error),
     ClearError,
     /// Finishes when its dependencies have.
+    #[default]
     Join,
     Fence(Fence),
     /// Frees the buffer that it accesses.
@@ -211,6 +222,7 @@ impl Fence {
 }
 
 /// What a node does, and after what. It is consumed when the node starts.
+#[derive(Default)]
 pub(crate) struct Work {
     pub(crate) deps: Deps,
     pub(crate) action: Action,

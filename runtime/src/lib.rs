@@ -33,6 +33,7 @@ mod ir;
 mod kernel;
 mod lower;
 mod plan;
+mod prefetch;
 mod region;
 mod settings;
 mod trace;

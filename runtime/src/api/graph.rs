@@ -130,7 +130,7 @@ impl Recording {
         };
         match action {
             Ok(action) => {
-                let _buffers = draft.used.iter().map(|used| used.core.clone()).collect();
+                let _buffers = draft.used.to_vec();
                 content.commands.push(Recorded {
                     header: header.clone(),
                     action,

@@ -22,7 +22,7 @@ use crate::ir::{
 };
 use crate::kernel::abi::EXTENT;
 use crate::kernel::builtin;
-use crate::region::{Region, three_axes};
+use crate::region::Region;
 
 const MAX_ACCESSORS: usize = 1024;
 /// What fits into a kernel's 4 KiB of parameters beside the runtime's own.
@@ -30,15 +30,10 @@ const MAX_ARGUMENT_BYTES: usize = 4016;
 
 pub(super) type RepeatableJob = Arc<dyn Fn() + Send + Sync>;
 
-/// A buffer that the command uses. It is kept alive until the command has been submitted.
-pub(super) struct Used {
-    pub(super) core: Arc<Core>,
-    extent: [usize; 3],
-}
-
 pub(super) struct Draft {
     pub(super) command: Command,
-    pub(super) used: SmallVec<[Used; 4]>,
+    /// The buffer of each access, kept alive until the command has been submitted.
+    pub(super) used: SmallVec<[Arc<Core>; 4]>,
     pub(super) repeatable: Option<RepeatableJob>,
     has_action: bool,
     has_name: bool,
@@ -51,7 +46,23 @@ impl Draft {
         self.refusal.get_or_insert_with(|| error.into());
     }
 
-    #[inline]
+    #[cold]
+    fn refuse_extent(
+        &mut self,
+        parameter: &str,
+        access: u16,
+        expected: &[usize],
+        actual: &[usize],
+    ) {
+        let what = format!("argument `{parameter}`, {},", self.used[usize::from(access)].storage);
+        self.refuse(ErrorKind::LengthMismatch {
+            what,
+            expected: expected.to_vec(),
+            actual: actual.to_vec(),
+        });
+    }
+
+    #[inline(always)]
     fn set_action(&mut self, name: &'static str, action: Action) {
         if std::mem::replace(&mut self.has_action, true) {
             return self.refuse(ErrorKind::SecondAction);
@@ -76,7 +87,7 @@ impl Draft {
             for earlier in &accesses[..index] {
                 if earlier.buffer == later.buffer && (earlier.mode.writes() || later.mode.writes())
                 {
-                    let storage = &self.used[index].core.storage;
+                    let storage = &self.used[index].storage;
                     let [a, b] =
                         [earlier, later].map(|access| Region::of(access.part(), storage.shape));
                     if let Some(shared) = a.intersection(&b) {
@@ -146,7 +157,7 @@ impl<'h> Handler<'h> {
         draft
     }
 
-    #[inline]
+    #[inline(always)]
     fn declare<T: Pod, const N: usize>(&self, buffer: &Buffer<T, N>, mode: Mode) -> Accessed<N> {
         let draft = &mut *self.draft.borrow_mut();
         let access = match buffer.core.id_in(self.handle) {
@@ -159,9 +170,7 @@ impl<'h> Handler<'h> {
         // A command with too many accessors for this type is refused.
         let index = u16::try_from(draft.used.len()).unwrap_or(0);
         draft.command.header.accesses.push(access);
-        draft
-            .used
-            .push(Used { core: buffer.core.clone(), extent: three_axes(&buffer.extent(), 1) });
+        draft.used.push(buffer.core.clone());
         Accessed { index, extent: buffer.extent(), strides: buffer.strides }
     }
 
@@ -206,9 +215,10 @@ impl<'h> Handler<'h> {
 
     /// Runs a kernel once for each index of `range`, in no particular order. Each accessor that the
     /// kernel takes as `&T` or `&mut T` must have exactly that extent.
-    #[inline]
+    #[inline(always)]
     pub fn parallel_for<const N: usize>(&self, range: impl Extent<N>, kernel: KernelCall<'h, N>) {
-        let (extent, KernelCall { def, mut record, bindings, .. }) = (range.lengths(), kernel);
+        let (extent, KernelCall { def, mut record, bindings, own_extents, .. }) =
+            (range.lengths(), kernel);
         let draft = &mut *self.draft.borrow_mut();
         let argument_bytes = 8 * (record.len() - EXTENT - N);
         if argument_bytes > MAX_ARGUMENT_BYTES {
@@ -225,13 +235,15 @@ impl<'h> Handler<'h> {
         {
             draft.refuse(ErrorKind::SizeOverflow { extent: extent.to_vec() });
         }
-        for (binding, parameter) in bindings.iter().zip(def.accessor_names) {
-            let used = &draft.used[usize::from(binding.access)];
-            if binding.own && used.extent != three_axes(&extent, 1) {
-                let what = format!("argument `{parameter}`, {},", used.core.storage);
-                let actual = used.extent[3 - N..].to_vec();
-                draft.refuse(ErrorKind::LengthMismatch { what, expected: extent.to_vec(), actual });
-            }
+        if let Some((binding, actual)) =
+            own_extents.into_iter().flatten().find(|(_, actual)| *actual != extent)
+        {
+            draft.refuse_extent(
+                def.accessor_names[binding],
+                bindings[binding].access,
+                &extent,
+                &actual,
+            );
         }
         if extent.contains(&0) {
             return draft.set_action(def.name, Action::Prefetch);
@@ -311,7 +323,7 @@ impl<'h> Handler<'h> {
 
     pub(super) fn host_address(&self, access: u16) -> u64 {
         let (draft, index) = (self.draft.borrow(), usize::from(access));
-        draft.used[index].core.storage.span(draft.command.header.accesses[index].part()).address
+        draft.used[index].storage.span(draft.command.header.accesses[index].part()).address
     }
 }
 

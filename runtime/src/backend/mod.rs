@@ -56,6 +56,24 @@ pub(crate) struct Call<'a> {
     pub(crate) footprints: &'a [Footprint],
 }
 
+/// The nodes of a graph: one call each, or merged launches of these lengths.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct GraphNodes<'a> {
+    pub(crate) calls: &'a [Call<'a>],
+    pub(crate) lengths: &'a [usize],
+}
+
+impl<'a> GraphNodes<'a> {
+    pub(crate) fn are_merged(&self) -> bool {
+        !self.lengths.is_empty()
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &'a [Call<'a>]> {
+        let (mut rest, mut lengths) = (self.calls, self.lengths.iter());
+        std::iter::from_fn(move || rest.split_off(..lengths.next().copied().unwrap_or(1)))
+    }
+}
+
 /// How long a launch or batch is expected to take.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Expected {
@@ -125,18 +143,19 @@ pub(crate) trait Backend: Send {
     fn build_graph(
         &mut self,
         _id: GraphId,
-        _calls: &[Call<'_>],
+        _nodes: GraphNodes<'_>,
         _edges: &[(u32, u32)],
     ) -> Result<()> {
         Err(no_graph())
     }
 
-    /// Enqueues a graph with new records, whose serials count from `first_serial`.
+    /// Enqueues a graph with new records, whose serials count from `first_serial`. The kernels
+    /// may be new too, if one that can fault was among the first ones or none is now.
     unsafe fn launch_graph(
         &mut self,
         _stream: usize,
         _id: GraphId,
-        _calls: &[Call<'_>],
+        _nodes: GraphNodes<'_>,
         _first_serial: u32,
     ) -> Result<()> {
         Err(no_graph())

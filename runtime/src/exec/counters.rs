@@ -27,7 +27,7 @@ counters! {
         tasks,
         /// Launches of a single kernel.
         launches,
-        /// Launches that carried several tasks.
+        /// Launches that carried several tasks, whether alone or as nodes of a graph.
         merged_launches,
         /// Tasks within those.
         merged_tasks,

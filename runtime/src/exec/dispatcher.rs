@@ -2,7 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
 use crossbeam::sync::Parker;
@@ -13,7 +13,7 @@ use crate::ir::Space;
 use crate::lower::{Flush, MAX_GRAPH_NODES};
 
 /// Between looks at the submitters' counter. Each look costs them a cache miss.
-const GLANCE: Duration = Duration::from_micros(2);
+const GLANCE: Duration = Duration::from_micros(4);
 /// How long a part of a window may wait for the rest while the device has little to do.
 const LINGER: Duration = Duration::from_micros(40);
 /// The silence that ends a burst.
@@ -27,12 +27,16 @@ pub(super) fn run(shared: &Arc<Shared>, parker: &Parker) {
         let idle_since = Instant::now();
         while !signals.wanted.load(SeqCst) {
             if idle_since.elapsed() < spin && shared.patient {
-                pause(GLANCE / 2)
+                pause(GLANCE / 4)
             } else {
-                parker.park()
+                signals.awake.store(false, Relaxed);
+                parker.park();
             }
         }
         signals.wanted.store(false, SeqCst);
+        if shared.patient && !signals.awake.load(Relaxed) {
+            signals.awake.store(true, Relaxed);
+        }
         serve(shared, parker, spin);
         signals.watching.store(false, SeqCst);
         if signals.closing.load(SeqCst) {

@@ -1,7 +1,6 @@
 //! Takes submissions: numbers them, finds their hazards, and decides who hands them to the engine.
 
 use std::any::TypeId;
-use std::collections::VecDeque;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
@@ -9,19 +8,25 @@ use std::time::{Duration, Instant};
 use parking_lot::MutexGuard;
 use rustc_hash::FxHashMap;
 
+use super::dispatcher::pause;
 use super::outcomes::{Page, TASKS_PER_PAGE, Ticket};
 use super::{Shared, Storage};
 use crate::backend::Kernel;
 use crate::error::{ErrorKind, Result};
 use crate::hazard::Tracker;
 use crate::ir::{
-    Access, Action, BufferId, Deps, Fence, Header, KernelId, Label, Mode, NodeId, Owner, Task, Work,
+    Access, Action, BufferId, Fence, Header, KernelId, Label, Mode, NodeId, Owner, Task, Work,
 };
 use crate::kernel::abi::KernelDef;
 use crate::lower::Flush;
+use crate::prefetch;
 
 /// Tasks that may wait for the engine before `submit` holds back.
-const INBOX_TASKS: usize = 2048;
+const INBOX_TASKS: usize = 1024;
+/// How far ahead of use the inbox is fetched from the other core.
+pub(super) const PREFETCH_TASKS: usize = 4;
+/// How long a submitter spins for the lock, or for room, before it sleeps.
+const PATIENT_SPIN: Duration = Duration::from_millis(1);
 /// Submissions that follow each other within this time are a burst.
 const BURST_GAP: Duration = Duration::from_micros(10);
 /// Submissions that launch from the caller before a burst goes to the dispatcher.
@@ -51,7 +56,7 @@ impl Command {
 /// What the engine has yet to hear of.
 #[derive(Default)]
 pub(super) struct Inbox {
-    pub(super) tasks: VecDeque<Task>,
+    pub(super) tasks: Vec<Task>,
     pub(super) buffers: Vec<(BufferId, Arc<Storage>)>,
     pub(super) kernels: Vec<Kernel>,
     pub(super) pages: Vec<(u64, Weak<Page>)>,
@@ -66,6 +71,10 @@ pub(super) struct Front {
     kernel_ids: u32,
     next_task: u64,
     page: Arc<Page>,
+    /// Submissions since the last wait or pause.
+    burst_len: u32,
+    /// The last burst was one, so the next task is expected to start another.
+    expects_burst: bool,
     direct_submits: u32,
     last_direct_submit: Instant,
     pub(super) shut_down: bool,
@@ -83,6 +92,8 @@ impl Front {
             kernel_ids: 0,
             next_task: 0,
             page,
+            burst_len: 0,
+            expects_burst: false,
             direct_submits: 0,
             last_direct_submit: Instant::now(),
             shut_down: false,
@@ -94,7 +105,7 @@ type FrontGuard<'a> = MutexGuard<'a, Front>;
 
 impl Shared {
     pub(crate) fn add_buffer(&self, storage: &Arc<Storage>) -> BufferId {
-        let front = &mut *self.front.lock();
+        let front = &mut *self.lock_front();
         let id = front.free_buffer_ids.pop().unwrap_or_else(|| {
             front.buffer_ids += 1;
             BufferId(front.buffer_ids - 1)
@@ -141,7 +152,7 @@ impl Shared {
 
     /// Submits a command that the caller is about to wait for, which will drive the engine.
     pub(crate) fn submit_to_wait(self: &Arc<Self>, mut command: Command) -> Ticket {
-        let mut front = self.front.lock();
+        let mut front = self.lock_front();
         front.shut_down |= matches!(command.action, Action::Fence(Fence::Everything));
         self.end_burst(&mut front);
         self.push_all(&mut front, [&mut command])
@@ -158,7 +169,7 @@ impl Shared {
 
     /// Submits housekeeping, which need not wake the dispatcher unless it is `urgent` or piles up.
     pub(crate) fn submit_quietly(self: &Arc<Self>, mut command: Command, urgent: bool) -> NodeId {
-        let mut front = self.front.lock();
+        let mut front = self.lock_front();
         let id = NodeId::task(front.next_task);
         self.push(&mut front, &mut command);
         let piling_up = front.inbox.tasks.len() >= IDLE_RELEASES;
@@ -169,15 +180,48 @@ impl Shared {
         id
     }
 
+    /// Others hold this lock for far less time than it takes to sleep and wake.
+    #[inline]
+    pub(super) fn lock_front(&self) -> FrontGuard<'_> {
+        self.front.try_lock().unwrap_or_else(|| {
+            // Long pauses let the holder do several tasks while the state is in its cache.
+            let pauses = (0..if self.patient { 64 } else { 2 })
+                .map(|round| Duration::from_nanos(250 << round.min(5)));
+            pauses
+                .map(pause)
+                .find_map(|()| self.front.try_lock())
+                .unwrap_or_else(|| self.front.lock())
+        })
+    }
+
     /// The engine stops taking tasks only while the device is full, so this wait ends by itself.
     #[inline]
     fn front_with_room(&self) -> FrontGuard<'_> {
-        let mut front = self.front.lock();
-        while front.inbox.tasks.len() >= INBOX_TASKS && !front.shut_down {
-            self.signals.wake();
-            self.inbox_taken.wait(&mut front);
+        let mut front = self.lock_front();
+        if front.inbox.tasks.len() >= INBOX_TASKS {
+            self.wait_for_room(&mut front);
         }
         front
+    }
+
+    #[cold]
+    fn wait_for_room(&self, front: &mut FrontGuard<'_>) {
+        let start = Instant::now();
+        while front.inbox.tasks.len() >= INBOX_TASKS && !front.shut_down {
+            self.signals.wake();
+            if !self.patient || start.elapsed() >= PATIENT_SPIN {
+                self.inbox_taken.wait(front);
+                continue;
+            }
+            let taken = self.signals.taken.load(Ordering::Relaxed);
+            MutexGuard::unlocked(front, || {
+                while self.signals.taken.load(Ordering::Relaxed) == taken
+                    && start.elapsed() < PATIENT_SPIN
+                {
+                    std::hint::spin_loop();
+                }
+            });
+        }
     }
 
     /// Resolves a command's kernel, or turns it into a refusal. The action that this replaces is
@@ -232,40 +276,46 @@ impl Shared {
         Ticket { page: front.page.clone(), tasks: first..front.next_task }
     }
 
-    /// Takes the command's content, which saves moving it about on the way here.
+    /// Takes the command's content. The task is built in place, since moving it would cost as much
+    /// as finding its hazards.
     #[inline]
     fn push(&self, front: &mut Front, Command { header, action, .. }: &mut Command) {
-        let id = NodeId::task(front.next_task);
+        let (id, tasks) = (NodeId::task(front.next_task), &mut front.inbox.tasks);
         front.next_task += 1;
-        let mut deps = Deps::new();
-        let mut recorder = self.recorder.as_ref().map(|recorder| recorder.lock());
-        if let Some(recorder) = &mut recorder {
-            recorder.add_task(id, header, action);
-        }
-        front.tracker.track(id, &header.accesses, |edge| {
-            deps.push(edge.from);
-            if let Some(recorder) = &mut recorder {
-                recorder.add_hazard(id, &edge);
+        prefetch::for_write(tasks, tasks.len() + PREFETCH_TASKS);
+        let task = tasks.push_mut(Task { id, header: header.take(), work: Work::default() });
+        std::mem::swap(&mut task.work.action, action);
+        let Task { header, work: Work { deps, action }, .. } = task;
+        match &self.recorder {
+            None => front.tracker.track(id, &header.accesses, |edge| deps.push(edge.from)),
+            Some(recorder) => {
+                let mut recorder = recorder.lock();
+                recorder.add_task(id, header, action);
+                front.tracker.track(id, &header.accesses, |edge| {
+                    deps.push(edge.from);
+                    recorder.add_hazard(id, &edge);
+                });
             }
-        });
-        deps.sort_unstable();
-        deps.dedup();
-        let label = Label { name: std::mem::take(&mut header.label.name), ..header.label };
-        let header =
-            Header { owner: header.owner, label, accesses: std::mem::take(&mut header.accesses) };
-        let action = std::mem::replace(action, Action::Join);
-        front.inbox.tasks.push_back(Task { id, header, work: Work { deps, action } });
+        }
         self.signals.submitted.store(front.next_task, Ordering::Release);
     }
 
     /// Launches a lone task from this thread, and leaves a burst to the dispatcher.
     #[inline]
     fn hand_on(self: &Arc<Self>, mut front: FrontGuard<'_>, flush: Flush) {
+        front.burst_len = front.burst_len.saturating_add(1);
         if self.signals.bursting.load(Ordering::Relaxed) {
             return;
         }
         if front.direct_submits > 0 && front.last_direct_submit.elapsed() > BURST_GAP {
-            front.direct_submits = 0;
+            (front.direct_submits, front.burst_len) = (0, 1);
+        }
+        if front.expects_burst
+            && flush == Flush::Pause
+            && self.signals.awake.load(Ordering::Relaxed)
+            && !crate::backend::cuda::x("NOEXP")
+        {
+            return self.start_burst(front);
         }
         front.direct_submits += 1;
         // `try_lock` cannot deadlock, so it may go against the lock order.
@@ -289,7 +339,10 @@ impl Shared {
 
     /// The caller must see to it that the engine takes what is in the inbox.
     pub(super) fn end_burst(&self, front: &mut Front) {
-        front.direct_submits = 0;
+        if front.burst_len > 0 {
+            front.expects_burst = front.burst_len >= DIRECT_SUBMITS;
+        }
+        (front.direct_submits, front.burst_len) = (0, 0);
         if self.signals.bursting.load(Ordering::Relaxed) {
             self.signals.bursting.store(false, Ordering::SeqCst);
         }

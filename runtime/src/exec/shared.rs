@@ -18,7 +18,7 @@ use crate::api::Schedule;
 use crate::backend::cuda::Compiler;
 use crate::backend::{Backend, Notify, Properties};
 use crate::error::{Error, Result};
-use crate::ir::{Action, Fence, Label, NodeId};
+use crate::ir::{Action, Fence, Label, NodeId, Space};
 use crate::lower::Flush;
 use crate::trace::Recorder;
 
@@ -32,6 +32,10 @@ pub(crate) struct Config {
 pub(super) struct Signals {
     /// Tasks submitted so far.
     pub(super) submitted: CachePadded<AtomicU64>,
+    /// Those that the engine has taken from the inbox.
+    pub(super) taken: CachePadded<AtomicU64>,
+    /// The dispatcher is spinning or at work, so waking it is free.
+    pub(super) awake: CachePadded<AtomicBool>,
     /// Submitters leave their tasks to the dispatcher. Changed only under the front's lock.
     pub(super) bursting: CachePadded<AtomicBool>,
     /// Threads that drive the engine while they wait. The dispatcher keeps out of their way.
@@ -164,6 +168,8 @@ impl Handle {
         let parker = Parker::new();
         let signals = Arc::new(Signals {
             submitted: CachePadded::default(),
+            taken: CachePadded::default(),
+            awake: CachePadded::default(),
             bursting: CachePadded::default(),
             drivers: CachePadded::default(),
             wanted: CachePadded::default(),
@@ -190,7 +196,7 @@ impl Handle {
             workers: Workers::new(cores),
             copiers: OnceLock::new(),
             recorder: config.recorder.map(Mutex::new),
-            patient: properties.is_gpu && cores > 4,
+            patient: properties.compute == Space::Device && cores > 4,
             properties,
             cores,
         });

@@ -24,6 +24,8 @@ pub struct KernelCall<'h, const N: usize> {
     pub(crate) def: &'static KernelDef,
     pub(crate) record: Record,
     pub(crate) bindings: SmallVec<[Binding; 4]>,
+    /// The first own element's binding and extent, then the first whose extent differs from it.
+    pub(crate) own_extents: [Option<(usize, [usize; N])>; 2],
     brand: PhantomData<*mut &'h ()>,
 }
 
@@ -31,13 +33,13 @@ pub struct KernelCall<'h, const N: usize> {
 impl<'h, const N: usize> KernelCall<'h, N> {
     /// # Safety
     /// `def` must have rank `N`, and the caller must push exactly the arguments that it expects.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn new(def: &'static KernelDef) -> Self {
-        let record = Record::from_elem(0, EXTENT + N);
-        Self { def, record, bindings: SmallVec::new(), brand: PhantomData }
+        let record = Record::from_buf_and_len([0; 12], EXTENT + N);
+        Self { def, record, bindings: SmallVec::new(), own_extents: [None; 2], brand: PhantomData }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push_value<T: Pod>(&mut self, value: T) {
         for bytes in bytemuck::bytes_of(&value).chunks(8) {
             let mut word = [0; 8];
@@ -46,22 +48,33 @@ impl<'h, const N: usize> KernelCall<'h, N> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push_own<T>(&mut self, accessor: ReadAccessor<'h, T, N>) {
-        self.push_accessor(accessor.accessed, true);
+        self.push_own_accessor(accessor.accessed);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push_own_mut<T>(&mut self, accessor: WriteAccessor<'h, T, N>) {
-        self.push_accessor(accessor.accessed, true);
+        self.push_own_accessor(accessor.accessed);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push_view<T, const M: usize>(&mut self, accessor: ReadAccessor<'h, T, M>) {
         self.push_accessor(accessor.accessed, false);
     }
 
-    #[inline]
+    #[inline(always)]
+    fn push_own_accessor(&mut self, accessed: Accessed<N>) {
+        let entry = Some((self.bindings.len(), accessed.extent));
+        match self.own_extents {
+            [None, _] => self.own_extents[0] = entry,
+            [Some((_, first)), None] if first != accessed.extent => self.own_extents[1] = entry,
+            _ => {}
+        }
+        self.push_accessor(accessed, true);
+    }
+
+    #[inline(always)]
     fn push_accessor<const M: usize>(&mut self, accessed: Accessed<M>, own: bool) {
         // A record too long for this cast is refused before any binding is used.
         let word = self.record.len() as u16;

@@ -24,7 +24,7 @@ __device__ __forceinline__ void ab_await_predecessors() {
 
 // Every axis strides by the grid, so any grid covers any extent.
 __device__ __forceinline__ void ab_run(const AbFaultLog& log, const ab_word* record, unsigned plane, unsigned planes) {
-    ab_await_predecessors();
+    if (log.brief) ab_await_predecessors();
     const AbTask task = {log, (unsigned)record[0]};
     const ab_word* extent = record + 2;
     ab_word at[AB_RANK];

@@ -12,6 +12,7 @@ struct AbFaultLog {
     unsigned* claims;       // device memory
     AbFault* faults;        // mapped host memory
     const unsigned* base;   // added to the serial in a record, so that graph nodes need no patch for it
+    ab_word brief;          // the launch is short enough to overlap with its neighbours
 };
 
 struct AbTask {

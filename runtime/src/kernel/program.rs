@@ -7,7 +7,10 @@ const TABLE_BYTES: usize = 4064;
 
 /// How many records one merged launch carries.
 pub(crate) fn table_records(record_words: usize) -> usize {
-    (TABLE_BYTES / size_of::<u64>() / record_words).max(1)
+    (crate::backend::cuda::xn("TABLE").map_or(TABLE_BYTES, |n| n as usize)
+        / size_of::<u64>()
+        / record_words)
+        .max(1)
 }
 
 /// The whole CUDA program of one kernel.

@@ -10,13 +10,11 @@ use petgraph::algo::tred::dag_transitive_reduction_closure;
 use petgraph::visit::{EdgeRef, IntoEdgeReferences};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::Form;
+use super::{Form, KernelTraits};
 use crate::ir::KernelId;
 
 pub(crate) const MAX_NODES: usize = 256;
-/// Fewer launches than this are as quick without a graph.
-pub(super) const MIN_NODES: usize = 4;
-const MAX_GRAPHS: usize = 128;
+const MAX_GRAPHS: usize = 256;
 /// Building costs about as much as two rounds of plain launches.
 const SIGHTINGS_TO_BUILD: u32 = 3;
 const SIGHTING_SLOTS: usize = 1024;
@@ -26,7 +24,13 @@ const EVICTION_AGE: u64 = 4096;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct GraphId(pub(crate) u64);
 
-/// A flag word, then for each node its kernel, its number of predecessors, and those.
+const BEHIND_LONG_TASK: u32 = 1;
+const LINE: u32 = 2;
+const MERGED: u32 = 4;
+const CAN_FAULT: u32 = 8;
+
+/// Flags, then for each node its kernel, its number of predecessors, and those. A [`LINE`] has only
+/// its length, and its kernel if there is just one.
 #[derive(Default)]
 pub(super) struct Shape(Vec<u32>);
 
@@ -34,7 +38,25 @@ impl Shape {
     /// Launches of one graph take turns, so work behind a long task gets graphs of its own.
     pub(super) fn restart(&mut self, behind_long_task: bool) {
         self.0.clear();
-        self.0.push(behind_long_task.into());
+        self.0.push(u32::from(behind_long_task) * BEHIND_LONG_TASK);
+    }
+
+    /// Nodes one after another, which are patched to whatever kernels come.
+    pub(super) fn set_line(
+        &mut self,
+        behind_long_task: bool,
+        merged: bool,
+        kernels: impl Iterator<Item = KernelTraits>,
+    ) {
+        self.restart(behind_long_task);
+        let (mut len, mut can_fault, mut only) = (0, false, None);
+        for kernel in kernels {
+            only = (len == 0 || only == Some(kernel.id)).then_some(kernel.id);
+            (len, can_fault) = (len + 1, can_fault || kernel.can_fault);
+        }
+        self.0[0] |= LINE | (u32::from(merged) * MERGED) | (u32::from(can_fault) * CAN_FAULT);
+        self.0.push(len);
+        self.0.extend(only.map(|kernel| kernel.0));
     }
 
     #[inline]
@@ -46,6 +68,10 @@ impl Shape {
     }
 
     fn reduced_edges(&self) -> Vec<(u32, u32)> {
+        let line = |len: u32| (1..len).map(|node| (node - 1, node)).collect();
+        if self.0[0] & LINE != 0 {
+            return line(self.0[1]);
+        }
         let mut graph = UnweightedList::<u32>::new();
         let mut rest = &self.0[1..];
         while let [_kernel, count, tail @ ..] = rest {
@@ -57,7 +83,10 @@ impl Shape {
             }
         }
         let (reduced, _) = dag_transitive_reduction_closure(&graph);
-        reduced.edge_references().map(|edge| (edge.source(), edge.target())).collect()
+        let edges: Vec<_> =
+            reduced.edge_references().map(|edge| (edge.source(), edge.target())).collect();
+        let nodes = petgraph::visit::NodeCount::node_count(&graph);
+        if crate::backend::cuda::x("DAG") { edges } else { line(nodes as u32) }
     }
 }
 
@@ -82,7 +111,7 @@ impl GraphCache {
         self.lookups += 1;
         if let Some(cached) = self.graphs.get_mut(&self.shape.0) {
             cached.last_used = self.lookups;
-            return Some(Form::Graph { id: cached.id, edges: None });
+            return Some(Form::Graph { id: cached.id, edges: None, node_lengths: Vec::new() });
         }
         if !recur {
             return None;
@@ -110,6 +139,6 @@ impl GraphCache {
         self.sightings.remove(&hash);
         let id = GraphId(self.lookups);
         self.graphs.insert(self.shape.0.clone(), Cached { id, last_used: self.lookups });
-        Some(Form::Graph { id, edges: Some(self.shape.reduced_edges()) })
+        Some(Form::Graph { id, edges: Some(self.shape.reduced_edges()), node_lengths: Vec::new() })
     }
 }

@@ -1,11 +1,11 @@
-//! Groups independent launches of one class, level by level.
+//! Groups independent launches of one kernel and similar extent, level by level.
 
 use std::ops::Range;
 
 use super::{ClassId, Lowerer};
 
 struct Group {
-    class: Option<ClassId>,
+    family: ClassId,
     level: u32,
     len: u32,
     /// The previous group of the same level.
@@ -31,11 +31,7 @@ impl Scratch {
 
     /// Appends the stretch's indices to `members` group by group, lowest level first, and returns
     /// where each group lies.
-    pub(super) fn arrange(
-        &mut self,
-        first: usize,
-        members: &mut Vec<u32>,
-    ) -> impl Iterator<Item = Range<usize>> {
+    pub(super) fn arrange(&mut self, first: usize, members: &mut Vec<u32>) -> Vec<Range<usize>> {
         self.order.clear();
         self.order.extend(0..self.groups.len() as u32);
         self.order.sort_by_key(|&group| self.groups[group as usize].level);
@@ -52,7 +48,7 @@ impl Scratch {
             *cursor += 1;
         }
         let groups = self.order.iter().map(|&group| &self.groups[group as usize]);
-        groups.map(|group| (group.cursor - group.len) as usize..group.cursor as usize)
+        groups.map(|group| (group.cursor - group.len) as usize..group.cursor as usize).collect()
     }
 }
 
@@ -75,13 +71,13 @@ impl Lowerer {
                 levels.push(None);
             }
             let newest = &mut levels[level as usize];
-            let limit = entry.class.map_or(1, |class| self.timings.class(class).merge_limit);
+            let class = self.timings.class(entry.class.expect("only launches are batched"));
             let open = std::iter::successors(*newest, |&group| groups[group as usize].sibling)
-                .find(|&group| groups[group as usize].class == entry.class)
-                .filter(|&group| (groups[group as usize].len as usize) < limit);
+                .find(|&group| groups[group as usize].family == class.family)
+                .filter(|&group| groups[group as usize].len < class.kernel.merge_limit.into());
             let group = open.unwrap_or_else(|| {
                 groups.push(Group {
-                    class: entry.class,
+                    family: class.family,
                     level,
                     len: 0,
                     sibling: *newest,

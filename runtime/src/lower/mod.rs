@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod batch;
+mod emit;
 mod graphs;
 mod merge;
 mod streams;
@@ -17,12 +18,11 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use crate::id_map::IdMap;
-use crate::ir::KernelId;
 use graphs::GraphCache;
 pub(crate) use graphs::{GraphId, MAX_NODES as MAX_GRAPH_NODES};
 use streams::{Place, Streams};
 use timings::Timings;
-pub(crate) use timings::{ClassId, Nanos};
+pub(crate) use timings::{ClassId, KernelTraits, Nanos};
 
 /// Numbers instructions in the order that they enter the window.
 pub(crate) type Seq = u64;
@@ -31,6 +31,9 @@ pub(crate) type Seq = u64;
 pub(crate) const WINDOW: usize = 512;
 /// Instructions that go out one by one gain little from waiting for more than this many.
 const UNBATCHED_WINDOW: usize = 32;
+/// A launch that is timed below this ends before the host could issue another, so streams gain it
+/// nothing. An empty kernel is timed at 5 to 7 µs.
+const TINY_NANOS: Nanos = 10_000;
 /// Assumed of a launch that has not been timed yet, so that it counts as long.
 const UNKNOWN_NANOS: Nanos = 1_000_000;
 
@@ -94,8 +97,10 @@ pub(crate) enum Form {
     Batch,
     Graph {
         id: GraphId,
-        /// Between members, without the implied ones. Present when the graph is yet to be built.
+        /// Between nodes, without the implied ones. Present when the graph is yet to be built.
         edges: Option<Vec<(u32, u32)>>,
+        /// The members in each node, if the nodes are merged launches.
+        node_lengths: Vec<usize>,
     },
 }
 
@@ -161,7 +166,7 @@ struct Entry {
 struct Tracked {
     /// The latest long instruction among itself and its ancestors.
     long: Option<Seq>,
-    place: Option<Place>,
+    place: Place,
 }
 
 pub(crate) struct Lowerer {
@@ -171,6 +176,8 @@ pub(crate) struct Lowerer {
     unbatchable: usize,
     recent_fingerprints: u64,
     tracked: IdMap<Tracked>,
+    /// How many of them are long.
+    long_count: usize,
     timings: Timings,
     graphs: GraphCache,
     streams: Streams,
@@ -188,6 +195,7 @@ impl Lowerer {
             unbatchable: 0,
             recent_fingerprints: 0,
             tracked: IdMap::default(),
+            long_count: 0,
             timings: Timings::default(),
             graphs: GraphCache::default(),
             streams: Streams::new(pool, copy_streams),
@@ -196,29 +204,27 @@ impl Lowerer {
         }
     }
 
-    /// The class of launches that are expected to last as long as this one. `sizes` are its number
-    /// of work-items and whatever else its loops depend on.
+    /// The class of launches that are expected to last as long as one with this extent, and these
+    /// values for whatever else its loops depend on.
     #[inline]
     pub(crate) fn classify(
         &mut self,
-        kernel: KernelId,
-        merge_limit: usize,
-        sizes: impl Iterator<Item = u64>,
+        kernel: KernelTraits,
+        extent: &[u64],
+        loop_sizes: impl Iterator<Item = u64>,
     ) -> ClassId {
-        self.timings.classify(kernel, merge_limit, sizes)
+        self.timings.classify(kernel, extent, loop_sizes)
     }
 
     /// Adds an instruction after those that it depends on. Retired ones among them are ignored.
     #[inline]
-    pub(crate) fn push(&mut self, item: Item, deps: impl Iterator<Item = Seq>) -> Seq {
+    pub(crate) fn push(&mut self, item: Item, deps: &[Seq]) -> Seq {
         let (first_dep, mut behind) = (self.deps.len(), None);
-        for dep in deps {
-            if let Some(tracked) = self.tracked.get(dep) {
-                self.deps.push(dep);
-                behind = behind.max(tracked.long);
-            }
+        self.deps.extend(deps.iter().copied());
+        if self.long_count > 0 {
+            let latest = deps.iter().filter_map(|&dep| self.tracked.get(dep)?.long).max();
+            behind = latest.filter(|&long| self.tracked.get(long).is_some());
         }
-        let behind = behind.filter(|&long| self.tracked.get(long).is_some());
         let (class, lane, nanos, fingerprint) = match item {
             Item::Launch { class, fingerprint } => (
                 Some(class),
@@ -236,7 +242,8 @@ impl Lowerer {
         let (rolling_hash, deps) = (scramble(self.recent_fingerprints), first_dep..self.deps.len());
         self.window.push(Entry { class, lane, nanos, batchable, behind, rolling_hash, deps });
         let long = if brief { behind } else { Some(self.tracked.next_id()) };
-        self.tracked.push(Tracked { long, place: None })
+        self.long_count += usize::from(!brief);
+        self.tracked.push(Tracked { long, place: Place::default() })
     }
 
     fn is_brief(&self, nanos: Option<Nanos>) -> bool {
@@ -282,6 +289,11 @@ impl Lowerer {
 
     #[inline]
     pub(crate) fn retire(&mut self, seq: Seq) {
+        if self.long_count > 0
+            && self.tracked.get(seq).is_some_and(|tracked| tracked.long == Some(seq))
+        {
+            self.long_count -= 1;
+        }
         self.tracked.remove(seq);
     }
 

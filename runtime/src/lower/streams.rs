@@ -6,17 +6,15 @@ use std::collections::VecDeque;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::{Form, Lane, Lowered, Nanos, UNKNOWN_NANOS, Unit};
+use super::{Form, Lane, Lowered, Nanos, TINY_NANOS, UNKNOWN_NANOS, Unit};
 
-/// An event is cheap on the host but delays the next kernel by a microsecond or two. So it is left
-/// out before a unit this short, which then delays anyone who needs the earlier one about as much.
-const TINY_NANOS: Nanos = 10_000;
 /// Bounds how far completion can run ahead of our knowledge of it.
 const MAX_UNMARKED: u64 = 64;
 
 type Clock = SmallVec<[u64; 10]>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The default is before everything.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Place {
     stream: u32,
     position: u64,
@@ -78,6 +76,7 @@ pub(crate) struct Streams {
     placed: u64,
     placed_before: u64,
     in_flight: usize,
+    last_express: Option<Place>,
 }
 
 impl Streams {
@@ -99,6 +98,7 @@ impl Streams {
             placed: 0,
             placed_before: 0,
             in_flight: 0,
+            last_express: None,
         }
     }
 
@@ -131,10 +131,14 @@ impl Streams {
     }
 
     /// Completes `unit` with its stream, position and waits, and appends it to `out`.
+    ///
+    /// An `express` unit is tiny and not behind anything long. Such units share one stream, where
+    /// they keep up with the host and need no waits.
     pub(super) fn place(
         &mut self,
         mut unit: Unit,
         lane: Lane,
+        express: bool,
         needs: &Needs,
         out: &mut Lowered,
     ) -> Place {
@@ -156,7 +160,10 @@ impl Streams {
         let target = match lane {
             Lane::Upload if self.count() > self.pool => self.pool,
             Lane::Download if self.count() > self.pool => self.pool + 1,
-            _ => self.choose(&unfinished, ready),
+            _ => self
+                .express_stream(ready)
+                .filter(|_| express)
+                .unwrap_or_else(|| self.choose(&unfinished, ready)),
         };
 
         let mut clock = std::mem::take(&mut self.streams[target].clock);
@@ -168,6 +175,8 @@ impl Streams {
             }
         }
 
+        // An event is cheap on the host but delays the next kernel by a microsecond or two. So it is
+        // left out before a tiny unit, which delays anyone who needs the earlier one about as much.
         let stream = &self.streams[target];
         let delays_little =
             unit.brief && (unit.form != Form::Single || unit.nanos <= Some(TINY_NANOS));
@@ -194,7 +203,20 @@ impl Streams {
         (self.placed, self.in_flight) = (self.placed + 1, self.in_flight + 1);
         (unit.stream, unit.position) = (target, stream.issued);
         out.units.push(unit);
-        Place { stream: target as u32, position: stream.issued }
+        let place = Place { stream: target as u32, position: stream.issued };
+        if express {
+            self.last_express = Some(place);
+        }
+        place
+    }
+
+    /// The stream of the last express unit, unless other work has followed it, or a unit that is
+    /// `ready` only later would hold it up.
+    fn express_stream(&self, ready: Nanos) -> Option<usize> {
+        let Place { stream: index, position } = self.last_express?;
+        let stream = &self.streams[index as usize];
+        (stream.issued == position && ready <= stream.free_at(self.now) + TINY_NANOS)
+            .then_some(index as usize)
     }
 
     fn choose(&self, predecessors: &[(usize, u64)], ready: Nanos) -> usize {

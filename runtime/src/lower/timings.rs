@@ -17,10 +17,19 @@ pub(crate) struct ClassId(pub(super) u32);
 const SAMPLE_LONG_EVERY: u32 = 8;
 const SAMPLE_BRIEF_EVERY: u32 = 512;
 
-pub(super) struct Class {
-    pub(super) kernel: KernelId,
+/// What batching must know of a kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct KernelTraits {
+    pub(crate) id: KernelId,
     /// The most launches that one merged launch holds.
-    pub(super) merge_limit: usize,
+    pub(crate) merge_limit: u16,
+    pub(crate) can_fault: bool,
+}
+
+pub(super) struct Class {
+    pub(super) kernel: KernelTraits,
+    /// The first class of this kernel and extent. Launches of one family can share a grid.
+    pub(super) family: ClassId,
     /// The latest samples, newest first.
     samples: [Option<Nanos>; 3],
     /// The least of them, since other work on the device only ever adds time.
@@ -31,6 +40,7 @@ pub(super) struct Class {
 #[derive(Default)]
 pub(super) struct Timings {
     ids: FxHashMap<(KernelId, u64), ClassId>,
+    families: FxHashMap<(KernelId, u64), ClassId>,
     classes: Vec<Class>,
 }
 
@@ -38,22 +48,32 @@ impl Timings {
     #[inline]
     pub(super) fn classify(
         &mut self,
-        kernel: KernelId,
-        merge_limit: usize,
-        sizes: impl Iterator<Item = u64>,
+        kernel: KernelTraits,
+        extent: &[u64],
+        loop_sizes: impl Iterator<Item = u64>,
     ) -> ClassId {
-        let magnitudes =
-            sizes.fold(0u64, |key, size| key.rotate_left(7) ^ u64::from(size.leading_zeros()));
-        *self.ids.entry((kernel, magnitudes)).or_insert_with(|| {
-            self.classes.push(Class {
-                kernel,
-                merge_limit,
-                samples: [None; 3],
-                estimate: None,
-                launches: 0,
-            });
-            ClassId(self.classes.len() as u32 - 1)
-        })
+        let add_magnitude =
+            |key: u64, size: u64| key.rotate_left(7) ^ u64::from(size.leading_zeros());
+        // Below a block's worth, the number of work-items makes little difference.
+        let least = if extent.len() == 1 { 256 } else { 16 };
+        let shape = extent.iter().map(|&length| length.max(least)).fold(0, add_magnitude);
+        let key = (kernel.id, loop_sizes.fold(shape, add_magnitude));
+        self.ids.get(&key).copied().unwrap_or_else(|| self.add_class(kernel, key.1, shape))
+    }
+
+    #[cold]
+    fn add_class(&mut self, kernel: KernelTraits, magnitudes: u64, shape: u64) -> ClassId {
+        let id = ClassId(self.classes.len() as u32);
+        let family = *self.families.entry((kernel.id, shape)).or_insert(id);
+        self.classes.push(Class {
+            kernel,
+            family,
+            samples: [None; 3],
+            estimate: None,
+            launches: 0,
+        });
+        self.ids.insert((kernel.id, magnitudes), id);
+        id
     }
 
     #[inline]
@@ -71,7 +91,7 @@ impl Timings {
         let class = &mut self.classes[class.0 as usize];
         class.launches = class.launches.wrapping_add(1);
         let period = if brief { SAMPLE_BRIEF_EVERY } else { SAMPLE_LONG_EVERY };
-        class.launches <= 3 || class.launches.is_multiple_of(period)
+        class.launches <= 6 || class.launches.is_multiple_of(period)
     }
 
     pub(super) fn observe(&mut self, sample: &Sample, nanos: Nanos) {
@@ -85,6 +105,9 @@ impl Timings {
                 class.samples.rotate_right(1);
                 class.samples[0] = Some(nanos);
                 class.estimate = class.samples.into_iter().flatten().min();
+                if crate::backend::cuda::x("EST") && class.launches < 8 {
+                    eprintln!("EST {:?} {nanos}", id);
+                }
             }
             Sample::Batch { classes, expected } if is_far_longer(nanos, *expected) => {
                 for id in classes {

@@ -16,6 +16,7 @@ pub(super) struct LogParameter {
     claims: u64,
     faults: u64,
     pub(super) base: u64,
+    brief: u64,
 }
 
 /// `AbFault`.
@@ -52,8 +53,8 @@ impl FaultLog {
         Ok(())
     }
 
-    pub(super) fn parameter(&self, base_word: usize) -> LogParameter {
-        LogParameter { base: self.0.base + 4 * base_word as u64, ..self.0 }
+    pub(super) fn parameter(&self, base_word: usize, brief: bool) -> LogParameter {
+        LogParameter { base: self.0.base + 4 * base_word as u64, brief: brief.into(), ..self.0 }
     }
 
     /// # Safety

@@ -8,13 +8,30 @@ use cudarc::driver::sys;
 use super::driver::cu;
 use super::faults::LogParameter;
 use super::module::{Geometry, Module};
-use crate::backend::Call;
+use crate::backend::{Call, GraphNodes};
 use crate::error::Result;
+use crate::ir::KernelId;
 
 struct Node {
     handle: sys::CUgraphNode,
-    /// As the executable has it now.
-    record: Vec<u64>,
+    /// As the executable has them now.
+    kernel: KernelId,
+    records: Vec<u64>,
+}
+
+impl Node {
+    /// Takes on the calls, and says whether they differ from those before.
+    fn update(&mut self, calls: &[Call<'_>]) -> bool {
+        let len = calls[0].record.len();
+        let same = self.kernel == calls[0].kernel
+            && self.records.chunks(len).eq(calls.iter().map(|call| call.record));
+        if !same {
+            self.kernel = calls[0].kernel;
+            self.records.clear();
+            calls.iter().for_each(|call| self.records.extend_from_slice(call.record));
+        }
+        !same
+    }
 }
 
 pub(super) struct Graph {
@@ -52,27 +69,34 @@ impl Graph {
     /// With `overlap`, a kernel starts while its predecessors end, and waits for them on the device.
     pub(super) fn build(
         modules: &[Option<Module>],
-        calls: &[Call<'_>],
+        nodes: GraphNodes<'_>,
         edges: &[(u32, u32)],
         log: LogParameter,
         overlap: bool,
     ) -> Result<Self> {
-        let chain: Vec<(u32, u32)> = (1..calls.len() as u32).map(|i| (i - 1, i)).collect();
-        let edges = if super::x("LINEAR") { &chain } else { edges };
+        let mut table = Vec::new();
         // SAFETY: the driver copies the parameters, and the edge arrays have the length given.
         unsafe {
             let graph = cu!(cuGraphCreate(=> 0))?;
             let mut built =
                 Self { graph, executable: null_mut(), nodes: Vec::new(), begin: None, log };
             let add = |node: &sys::CUDA_KERNEL_NODE_PARAMS| cu!(cuGraphAddKernelNode_v2(=> graph, null(), 0, node));
-            for call in calls {
-                let handle = built.with_parameters(modules, call, add)?;
-                built.nodes.push(Node { handle, record: call.record.to_vec() });
+            for calls in nodes.iter() {
+                let handle = built.with_parameters(
+                    modules,
+                    calls,
+                    nodes.are_merged().then_some(&mut table),
+                    add,
+                )?;
+                let mut node = Node { handle, kernel: calls[0].kernel, records: Vec::new() };
+                node.update(calls);
+                built.nodes.push(node);
             }
             let handle = |index: u32| built.nodes[index as usize].handle;
             let (mut from, mut to): (Vec<_>, Vec<_>) =
                 edges.iter().map(|&(from, to)| (handle(from), handle(to))).unzip();
-            if let Some(module) = calls
+            if let Some(module) = nodes
+                .calls
                 .iter()
                 .map(|call| super::module(modules, call))
                 .find(|module| module.can_fault)
@@ -113,13 +137,14 @@ impl Graph {
     fn with_parameters<R>(
         &self,
         modules: &[Option<Module>],
-        call: &Call<'_>,
+        calls: &[Call<'_>],
+        table: Option<&mut Vec<u64>>,
         apply: impl FnOnce(&sys::CUDA_KERNEL_NODE_PARAMS) -> R,
     ) -> R {
-        let (module, calls) = (super::module(modules, call), std::slice::from_ref(call));
+        let module = super::module(modules, &calls[0]);
         apply(&node_parameters(
-            module.geometry(calls),
-            &mut module.parameters(&self.log, calls, &mut Vec::new()),
+            module.geometry(calls, table.is_some()),
+            &mut module.parameters(&self.log, calls, table),
         ))
     }
 
@@ -140,11 +165,11 @@ impl Graph {
     /// Patches affect only later launches, so earlier ones may still be running.
     ///
     /// # Safety
-    /// As for any launch. The calls must have the kernels that the graph was built with.
+    /// As for any launch. The calls must fit the graph, as the back-end trait says.
     pub(super) unsafe fn launch(
         &mut self,
         modules: &[Option<Module>],
-        calls: &[Call<'_>],
+        nodes: GraphNodes<'_>,
         first_serial: u32,
         stream: sys::CUstream,
     ) -> Result<()> {
@@ -156,10 +181,11 @@ impl Graph {
                     cu!(cuGraphExecKernelNodeSetParams_v2(executable, handle, node))
                 }
             };
-            for (index, call) in calls.iter().enumerate() {
-                if self.nodes[index].record != call.record {
-                    self.with_parameters(modules, call, patch(self.nodes[index].handle))?;
-                    self.nodes[index].record.copy_from_slice(call.record);
+            let mut table = Vec::new();
+            for (index, calls) in nodes.iter().enumerate() {
+                if self.nodes[index].update(calls) {
+                    let table = nodes.are_merged().then_some(&mut table);
+                    self.with_parameters(modules, calls, table, patch(self.nodes[index].handle))?;
                 }
             }
             if let Some((handle, function)) = self.begin {

@@ -23,7 +23,7 @@ use graph::Graph;
 use module::{Geometry, Module};
 use rustc_hash::FxHashMap;
 
-use super::{Backend, Call, EventId, Expected, Kernel, Properties, SERIALS_PER_STREAM};
+use super::{Backend, Call, EventId, Expected, GraphNodes, Kernel, Properties, SERIALS_PER_STREAM};
 use crate::error::{ErrorKind, Result};
 use crate::ir::{KernelId, Space};
 use crate::kernel::abi::Fault;
@@ -60,7 +60,11 @@ struct Context {
 impl Context {
     fn make_current(&self) {
         // SAFETY: the context is retained. If this fails, so does the next call, with the reason.
-        let _ = unsafe { cu!(cuCtxSetCurrent(self.handle)) };
+        unsafe {
+            if cu!(cuCtxGetCurrent(=>)).ok() != Some(self.handle) {
+                let _ = cu!(cuCtxSetCurrent(self.handle));
+            }
+        }
     }
 }
 
@@ -224,9 +228,11 @@ impl Backend for Cuda {
             && self.streams[stream].ends_in_brief_kernel
             && !x("NOSPDL");
         let handle = self.stream(stream)?;
-        let (module, log) = (module(&self.modules, &calls[0]), self.faults.parameter(0));
-        let Geometry { function, grid, block } = module.geometry(calls);
-        let mut parameters = module.parameters(&log, calls, &mut self.table);
+        let (module, log) =
+            (module(&self.modules, &calls[0]), self.faults.parameter(0, expected.brief));
+        let Geometry { function, grid, block } = module.geometry(calls, calls.len() > 1);
+        let mut parameters =
+            module.parameters(&log, calls, (calls.len() > 1).then_some(&mut self.table));
         let mut attribute = sys::CUlaunchAttribute {
             id: sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
             pad: [0; 4],
@@ -310,13 +316,18 @@ impl Backend for Cuda {
         fault
     }
 
-    fn build_graph(&mut self, id: GraphId, calls: &[Call<'_>], edges: &[(u32, u32)]) -> Result<()> {
+    fn build_graph(
+        &mut self,
+        id: GraphId,
+        nodes: GraphNodes<'_>,
+        edges: &[(u32, u32)],
+    ) -> Result<()> {
         // Far fewer graphs than words are ever cached or in flight.
         self.graphs_built += 1;
-        let log = self.faults.parameter(1 + self.graphs_built % (BASE_WORDS - 1));
+        let log = self.faults.parameter(1 + self.graphs_built % (BASE_WORDS - 1), true);
         self.graphs.insert(
             id,
-            Graph::build(&self.modules, calls, edges, log, self.can_overlap && !x("NOGPDL"))?,
+            Graph::build(&self.modules, nodes, edges, log, self.can_overlap && !x("NOGPDL"))?,
         );
         Ok(())
     }
@@ -325,13 +336,13 @@ impl Backend for Cuda {
         &mut self,
         stream: usize,
         id: GraphId,
-        calls: &[Call<'_>],
+        nodes: GraphNodes<'_>,
         first_serial: u32,
     ) -> Result<()> {
         let stream = self.stream(stream)?;
         let graph = self.graphs.get_mut(&id).ok_or_else(super::no_graph)?;
-        // SAFETY: lowering reuses an id only for the same kernels, and the contracts are the same.
-        unsafe { graph.launch(&self.modules, calls, first_serial, stream) }
+        // SAFETY: lowering reuses an id only for nodes that fit, and the contracts are the same.
+        unsafe { graph.launch(&self.modules, nodes, first_serial, stream) }
     }
 
     fn destroy_graph(&mut self, id: GraphId) {

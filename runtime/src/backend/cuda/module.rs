@@ -62,7 +62,7 @@ impl Module {
         }
     }
 
-    pub(super) fn geometry(&self, calls: &[Call<'_>]) -> Geometry {
+    pub(super) fn geometry(&self, calls: &[Call<'_>], merged: bool) -> Geometry {
         let mut extent = [1; 3];
         for call in calls {
             let lengths = call.record[EXTENT..EXTENT + self.rank].iter().rev();
@@ -80,21 +80,22 @@ impl Module {
             if rows > 1 { grid[1] = grid[1].div_ceil(per) } else { grid[0] = grid[0].div_ceil(per) }
         }
         let mut function = self.single;
-        if calls.len() > 1 {
+        if merged {
             (function, grid[2]) = (self.merged, calls.len() as u32);
         }
         Geometry { function, grid, block: block.map(|threads| threads as u32) }
     }
 
-    /// The parameter list, which points into `log`, and into `calls` or `table`.
+    /// The parameter list, which points into `log`, and into `calls` or, for a merged launch,
+    /// `table`.
     pub(super) fn parameters(
         &self,
         log: &LogParameter,
         calls: &[Call<'_>],
-        table: &mut Vec<u64>,
+        table: Option<&mut Vec<u64>>,
     ) -> [*mut c_void; 2] {
         let mut words = calls[0].record;
-        if calls.len() > 1 {
+        if let Some(table) = table {
             table.clear();
             calls.iter().for_each(|call| table.extend_from_slice(call.record));
             // The driver reads the whole of the declared parameter.

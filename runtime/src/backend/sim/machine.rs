@@ -10,7 +10,8 @@ use super::races::{Actor, Clock, Races, join};
 use super::{SimulatedCall, Simulator};
 use crate::backend::host_launch::HostLaunch;
 use crate::backend::{
-    Backend, Call, EventId, Expected, Footprint, Kernel, MAX_STREAMS, Properties, host_memory,
+    Backend, Call, EventId, Expected, Footprint, GraphNodes, Kernel, MAX_STREAMS, Properties,
+    host_memory,
 };
 use crate::error::{Error, ErrorKind, Result};
 use crate::ir::{KernelId, Space};
@@ -52,7 +53,8 @@ struct Record {
 }
 
 struct Graph {
-    kernels: Vec<KernelId>,
+    /// Whether it was built to report faults.
+    can_fault: bool,
     /// Of each node.
     ancestors: Vec<FxHashSet<usize>>,
     /// Launches of one graph take turns.
@@ -62,7 +64,8 @@ struct Graph {
 pub(super) struct Machine {
     simulator: Simulator,
     rng: fastrand::Rng,
-    kernels: Vec<&'static KernelDef>,
+    /// With whether each can fault.
+    kernels: Vec<(&'static KernelDef, bool)>,
     streams: [Stream; MAX_STREAMS],
     events: Vec<Option<Record>>,
     graphs: FxHashMap<GraphId, Graph>,
@@ -151,37 +154,42 @@ impl Machine {
         self.check(verdict)
     }
 
-    /// `ancestors` is empty for launches that have no order among them.
+    /// Each node is one launch, merged or not. `ancestors` is empty where there is only one.
     fn enqueue_launches(
         &mut self,
         stream: usize,
-        calls: &[Call<'_>],
+        nodes: GraphNodes<'_>,
         ancestors: &[FxHashSet<usize>],
         first_serial: u32,
     ) -> Result<()> {
-        let mut launches = Vec::new();
-        for (member, call) in calls.iter().enumerate() {
-            let mut launch = HostLaunch::new(self.kernels[call.kernel.index()], call.record);
-            launch.serial += first_serial;
-            let before = ancestors.get(member);
-            for &footprint in call.footprints {
-                self.access(stream, launch.def.name, member, footprint, |other| {
-                    before.is_some_and(|before| before.contains(&other))
-                })?;
-            }
-            let nanos = if self.is_stalled(&launch) {
-                1_000_000_000
-            } else {
-                4_000 + launch.items() as Nanos / 100
-            };
-            self.streams[stream].nanos += nanos;
+        let (mut launches, mut node_of, mut ends) = (Vec::new(), Vec::new(), Vec::new());
+        for (node, calls) in nodes.iter().enumerate() {
+            self.require(
+                calls.iter().all(|call| call.kernel == calls[0].kernel),
+                "a merged launch mixes kernels",
+            )?;
+            let before = ancestors.get(node);
             // A random time after each ancestor's gives a random order that respects the edges.
-            let ready = before
-                .into_iter()
-                .flatten()
-                .map(|&other| launches.get(other).map_or(0, |(time, _)| *time))
-                .max();
-            launches.push((ready.unwrap_or(0) + self.rng.u64(1..1000), launch));
+            let ready = before.into_iter().flatten().map(|&other| ends[other]).max().unwrap_or(0);
+            ends.push(ready + self.rng.u64(1..1000));
+            for call in calls {
+                let mut launch = HostLaunch::new(self.kernels[call.kernel.index()].0, call.record);
+                launch.serial += first_serial;
+                for &footprint in call.footprints {
+                    let follows = |member: usize| {
+                        before.is_some_and(|before| before.contains(&node_of[member]))
+                    };
+                    self.access(stream, launch.def.name, launches.len(), footprint, follows)?;
+                }
+                let nanos = if self.is_stalled(&launch) {
+                    1_000_000_000
+                } else {
+                    4_000 + launch.items() as Nanos / 100
+                };
+                self.streams[stream].nanos += nanos;
+                node_of.push(node);
+                launches.push((self.rng.u64(ready + 1..=ends[node]), launch));
+            }
         }
         launches.sort_by_key(|&(time, _)| time);
         self.enqueue(
@@ -189,6 +197,14 @@ impl Machine {
             Operation::Launches(launches.into_iter().map(|(_, launch)| launch).collect()),
         );
         Ok(())
+    }
+
+    fn can_fault(&self, nodes: GraphNodes<'_>) -> bool {
+        nodes.calls.iter().any(|call| self.kernels[call.kernel.index()].1)
+    }
+
+    fn require(&mut self, holds: bool, violation: &str) -> Result<()> {
+        self.check(if holds { Ok(()) } else { Err(violation.into()) })
     }
 
     /// Runs the next operation of a random stream that has one ready.
@@ -224,9 +240,7 @@ impl Machine {
 
     fn recorded(&mut self, event: EventId) -> Result<Record> {
         let record = self.events[event.0 as usize];
-        self.check(
-            record.map(drop).ok_or_else(|| "an event was used before it was recorded".into()),
-        )?;
+        self.require(record.is_some(), "an event was used before it was recorded")?;
         Ok(record.expect("it was just checked"))
     }
 }
@@ -244,7 +258,7 @@ impl Backend for Machine {
     }
 
     fn load(&mut self, _: KernelId, kernel: &Kernel) -> Result<()> {
-        self.kernels.push(kernel.def);
+        self.kernels.push((kernel.def, kernel.translation.can_fault));
         self.begin(SimulatedCall::Load)
     }
 
@@ -275,9 +289,7 @@ impl Backend for Machine {
         } else {
             SimulatedCall::MergedLaunch
         })?;
-        let one_kernel = calls.iter().all(|call| call.kernel == calls[0].kernel);
-        self.check(one_kernel.then_some(()).ok_or_else(|| "a merged launch mixes kernels".into()))?;
-        self.enqueue_launches(stream, calls, &[], 0)
+        self.enqueue_launches(stream, GraphNodes { calls, lengths: &[calls.len()] }, &[], 0)
     }
 
     unsafe fn copy(
@@ -337,10 +349,15 @@ impl Backend for Machine {
         self.faults.remove(&serial)
     }
 
-    fn build_graph(&mut self, id: GraphId, calls: &[Call<'_>], edges: &[(u32, u32)]) -> Result<()> {
+    fn build_graph(
+        &mut self,
+        id: GraphId,
+        nodes: GraphNodes<'_>,
+        edges: &[(u32, u32)],
+    ) -> Result<()> {
         self.begin(SimulatedCall::BuildGraph)?;
         let mut graph = DiGraph::<(), ()>::from_edges(edges);
-        (graph.node_count()..calls.len()).for_each(|_| _ = graph.add_node(()));
+        (graph.node_count()..nodes.iter().count()).for_each(|_| _ = graph.add_node(()));
         let reversed = Reversed(&graph);
         let ancestors_of = |node| {
             Dfs::new(reversed, node)
@@ -350,8 +367,8 @@ impl Backend for Machine {
                 .collect()
         };
         let ancestors = graph.node_indices().map(ancestors_of).collect();
-        let kernels = calls.iter().map(|call| call.kernel).collect();
-        self.graphs.insert(id, Graph { kernels, ancestors, last_launch: None });
+        let can_fault = self.can_fault(nodes);
+        self.graphs.insert(id, Graph { can_fault, ancestors, last_launch: None });
         Ok(())
     }
 
@@ -359,17 +376,14 @@ impl Backend for Machine {
         &mut self,
         stream: usize,
         id: GraphId,
-        calls: &[Call<'_>],
+        nodes: GraphNodes<'_>,
         first_serial: u32,
     ) -> Result<()> {
         self.begin(SimulatedCall::LaunchGraph)?;
         let mut graph = self.graphs.remove(&id).ok_or_else(crate::backend::no_graph)?;
-        let same_kernels = graph.kernels.iter().eq(calls.iter().map(|call| &call.kernel));
-        self.check(
-            same_kernels
-                .then_some(())
-                .ok_or_else(|| "a graph was patched with other kernels".into()),
-        )?;
+        let fits = nodes.iter().count() == graph.ancestors.len()
+            && (graph.can_fault || !self.can_fault(nodes));
+        self.require(fits, "a graph was patched with nodes that do not fit it")?;
         if let Some(previous) = graph.last_launch {
             // Only the execution waits: the scheduler must not rely on it for its order.
             self.enqueue(
@@ -380,7 +394,7 @@ impl Backend for Machine {
                 },
             );
         }
-        self.enqueue_launches(stream, calls, &graph.ancestors, first_serial)?;
+        self.enqueue_launches(stream, nodes, &graph.ancestors, first_serial)?;
         graph.last_launch = Some(self.now(stream));
         self.graphs.insert(id, graph);
         Ok(())

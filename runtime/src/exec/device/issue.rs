@@ -4,7 +4,7 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::{Device, Issued, IssuedUnit, MemoryOp, Payload, Pending};
-use crate::backend::{Call, EventId, Expected, SERIALS_PER_STREAM};
+use crate::backend::{Call, EventId, Expected, GraphNodes, SERIALS_PER_STREAM};
 use crate::error::{ErrorKind, Result};
 use crate::ir::Space;
 use crate::kernel::abi::TAG;
@@ -62,7 +62,7 @@ impl Device {
         log.units.push_back(IssuedUnit { instructions: members.len(), timing: None });
         log.instructions.extend(members.iter().zip(first_serial..).map(|(&index, serial)| {
             let Pending { node, seq, ref payload } = self.window[index as usize];
-            let can_fault = matches!(payload, Payload::Launch { kernel, .. } if self.kernels[kernel.index()].can_fault);
+            let can_fault = matches!(payload, Payload::Launch { kernel, .. } if self.kernels[kernel.index()].traits.can_fault);
             Issued { node, seq, serial: can_fault.then_some(serial) }
         }));
         first_serial
@@ -150,22 +150,27 @@ impl Device {
             })
             .collect();
         let (counters, tasks) = (&mut self.counters, members.len() as u64);
-        let Form::Graph { id, edges } = &unit.form else {
+        let Form::Graph { id, edges, node_lengths } = &unit.form else {
             // SAFETY: as for a single launch; lowering batches only launches that may run so.
             unsafe { self.backend.launch(unit.stream, &calls, expected) }?;
             counters.merged_launches += 1;
             counters.merged_tasks += tasks;
             return Ok(());
         };
+        let nodes = GraphNodes { calls: &calls, lengths: node_lengths };
         if let Some(edges) = edges {
-            self.backend.build_graph(*id, &calls, edges)?;
+            self.backend.build_graph(*id, nodes, edges)?;
             counters.graphs_built += 1;
         }
         // SAFETY: as for a single launch; the graph has these members' edges.
-        let launched = unsafe { self.backend.launch_graph(unit.stream, *id, &calls, first_serial) };
+        let launched = unsafe { self.backend.launch_graph(unit.stream, *id, nodes, first_serial) };
         launched.inspect_err(|_| self.backend.destroy_graph(*id))?;
         counters.graph_launches += 1;
         counters.graph_tasks += tasks;
+        for &merged in node_lengths.iter().filter(|&&length| length > 1) {
+            counters.merged_launches += 1;
+            counters.merged_tasks += merged as u64;
+        }
         Ok(())
     }
 

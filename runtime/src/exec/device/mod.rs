@@ -14,8 +14,9 @@ use crate::backend::null::Null;
 use crate::backend::{Backend, EventId, Footprint, Kernel};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ir::{KernelId, Launch, NodeId, Space};
+use crate::kernel::abi::Translation;
 use crate::kernel::program::table_records;
-use crate::lower::{Batching, Item, Lane, Lowered, Lowerer, Nanos, Sample, Seq};
+use crate::lower::{Batching, Item, KernelTraits, Lane, Lowered, Lowerer, Nanos, Sample, Seq};
 use crate::region::Span;
 
 /// Instructions on the device or in the window before the engine stops taking more.
@@ -31,8 +32,7 @@ const CALL_NANOS: Nanos = 3_000;
 
 struct Loaded {
     status: Result<()>,
-    can_fault: bool,
-    merge_limit: usize,
+    traits: KernelTraits,
     loop_words: Vec<usize>,
 }
 
@@ -120,14 +120,13 @@ impl Device {
     }
 
     pub(super) fn load(&mut self, kernel: Kernel) {
-        let status = self.backend.load(KernelId(self.kernels.len() as u32), &kernel);
+        let id = KernelId(self.kernels.len() as u32);
+        let status = self.backend.load(id, &kernel);
+        let Translation { can_fault, record_words, loop_words, .. } = kernel.translation;
+        let traits =
+            KernelTraits { id, merge_limit: table_records(record_words) as u16, can_fault };
+        self.kernels.push(Loaded { status, traits, loop_words });
         self.counters.kernels_loaded += 1;
-        self.kernels.push(Loaded {
-            status,
-            can_fault: kernel.translation.can_fault,
-            merge_limit: table_records(kernel.translation.record_words),
-            loop_words: kernel.translation.loop_words,
-        });
     }
 
     /// Whether work, with this kernel if any, can run at all.
@@ -144,17 +143,11 @@ impl Device {
         launch: &Launch,
         footprints: Vec<Footprint>,
         fingerprint: u64,
-        deps: impl Iterator<Item = Seq>,
+        deps: &[Seq],
     ) -> Seq {
         let kernel = &self.kernels[launch.kernel.index()];
-        // Below a block's worth, the number of work-items makes little difference.
-        let least = if launch.rank == 1 { 256 } else { 16 };
-        let sizes = launch
-            .extent()
-            .iter()
-            .map(|&length| length.max(least))
-            .chain(kernel.loop_words.iter().map(|&word| launch.record[word]));
-        let class = self.lowerer.classify(launch.kernel, kernel.merge_limit, sizes);
+        let loop_sizes = kernel.loop_words.iter().map(|&word| launch.record[word]);
+        let class = self.lowerer.classify(kernel.traits, launch.extent(), loop_sizes);
         let seq = self.lowerer.push(Item::Launch { class, fingerprint }, deps);
         let words = self.words.len()..self.words.len() + launch.record.len();
         self.words.extend_from_slice(&launch.record);
@@ -166,12 +159,7 @@ impl Device {
         seq
     }
 
-    pub(super) fn push_memory(
-        &mut self,
-        node: NodeId,
-        op: MemoryOp,
-        deps: impl Iterator<Item = Seq>,
-    ) -> Seq {
+    pub(super) fn push_memory(&mut self, node: NodeId, op: MemoryOp, deps: &[Seq]) -> Seq {
         let (lane, nanos) = match &op {
             MemoryOp::Zero(span) => (Lane::Pool, span.bytes() / MEMORY_BYTES_PER_NANO),
             MemoryOp::Copy { into, source, .. } => {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::nodes::{Need, Parked, Stage, Step, Touched};
+use super::nodes::{Gathered, Need, Parked, Stage, Step, Touched};
 use super::{Completion, Engine};
 use crate::backend::Footprint;
 use crate::error::{Error, ErrorKind};
@@ -15,13 +15,14 @@ use crate::exec::{Holding, Shared};
 use crate::ir::{
     Action, Fence, Header, Hold, HostJob, Launch, Mode, NodeId, Owner, Space, Task, Work,
 };
-use crate::lower::MAX_GRAPH_NODES;
 use crate::plan::Inserted;
 use crate::region::Span;
 
 impl Engine {
+    /// Takes the task's content. It is used in place, since moving it would cost as much as planning.
     #[inline]
-    pub(super) fn admit(&mut self, shared: &Arc<Shared>, Task { id, header, mut work }: Task) {
+    pub(super) fn admit(&mut self, shared: &Arc<Shared>, Task { id, header, work }: &mut Task) {
+        let id = *id;
         match (header.owner, &work.action) {
             (Owner::Queue(queue), _) => {
                 self.queues.admit(queue);
@@ -34,7 +35,25 @@ impl Engine {
             _ => {}
         }
         self.nodes.add(id, header);
-        self.advance(shared, id, Parked { work, step: Step::Plan, cursor: 0 });
+        self.steps += 1;
+        let mut step = Step::Plan;
+        // The usual task passes every gate at once, with one look at its dependencies.
+        if matches!(work.action, Action::Launch(_))
+            && self.poison.is_empty()
+            && self.nodes.gather(id, &work.deps)
+        {
+            let hazards = work.deps.len();
+            if !self.plan(shared, id, work, step) {
+                return self.nodes.park(id, Parked { work: std::mem::take(work), step, cursor: 0 });
+            }
+            match &mut work.action {
+                Action::Launch(launch) if work.deps.len() == hazards => {
+                    return self.enqueue_launch(id, launch);
+                }
+                _ => step = Step::Start,
+            }
+        }
+        self.advance(shared, id, Parked { work: std::mem::take(work), step, cursor: 0 });
     }
 
     pub(super) fn resume(&mut self, shared: &Arc<Shared>, id: NodeId) {
@@ -43,7 +62,6 @@ impl Engine {
         }
     }
 
-    #[inline]
     fn advance(&mut self, shared: &Arc<Shared>, id: NodeId, mut state: Parked) {
         self.steps += 1;
         loop {
@@ -58,10 +76,12 @@ impl Engine {
                 Step::Plan if self.poison.cause(&self.nodes[id].header.accesses).is_some() => {
                     Step::PlanOrSkip
                 }
-                Step::Plan | Step::PlanOrSkip => match self.plan(shared, id, &mut state) {
-                    true => Step::Start,
-                    false => return self.nodes.park(id, state),
-                },
+                Step::Plan | Step::PlanOrSkip => {
+                    match self.plan(shared, id, &mut state.work, state.step) {
+                        true => Step::Start,
+                        false => return self.nodes.park(id, state),
+                    }
+                }
                 Step::Start => return self.start(shared, id, state),
                 Step::Stage => return self.stage(shared, id, state),
                 Step::Send => return self.send(id, &state.work),
@@ -87,13 +107,8 @@ impl Engine {
     }
 
     /// Returns false if the task must wait for memory.
-    #[inline]
-    fn plan(
-        &mut self,
-        shared: &Arc<Shared>,
-        id: NodeId,
-        Parked { work, step, .. }: &mut Parked,
-    ) -> bool {
+    #[inline(always)]
+    fn plan(&mut self, shared: &Arc<Shared>, id: NodeId, work: &mut Work, step: Step) -> bool {
         let on_device = match &work.action {
             Action::Launch(_) | Action::Prefetch => true,
             Action::HostTask(_) | Action::Guard(_) => false,
@@ -104,7 +119,7 @@ impl Engine {
             _ => return true,
         };
         let inherited =
-            (*step == Step::PlanOrSkip).then(|| self.poison.cause(&self.nodes[id].header.accesses));
+            (step == Step::PlanOrSkip).then(|| self.poison.cause(&self.nodes[id].header.accesses));
         let ready = match inherited.flatten() {
             Some(cause) => Err(cause),
             None if on_device => self
@@ -146,10 +161,11 @@ impl Engine {
         true
     }
 
+    #[inline(never)]
     fn admit_inserted(&mut self, shared: &Arc<Shared>, task: NodeId) {
         let mut inserted = std::mem::take(&mut self.planner.inserted);
         for Inserted { id, accesses, work } in inserted.drain(..) {
-            let header = Header {
+            let mut header = Header {
                 owner: Owner::Task(task),
                 label: self.nodes[task].header.label.clone(),
                 accesses,
@@ -159,7 +175,7 @@ impl Engine {
                 recorder.add_task(id, &header, &work.action);
                 recorder.add_needs(id, work.deps.iter().copied());
             }
-            self.nodes.add(id, header);
+            self.nodes.add(id, &mut header);
             self.nodes[id].stage = Stage::Planned;
             // Through the queue, so that they too stop when the device is full.
             self.nodes.park(id, Parked { work, step: Step::Start, cursor: 0 });
@@ -172,7 +188,10 @@ impl Engine {
     fn start(&mut self, shared: &Arc<Shared>, id: NodeId, mut state: Parked) {
         let Work { deps, action } = &mut state.work;
         let failure = match action {
-            Action::Launch(launch) => return self.enqueue_launch(id, launch, deps),
+            Action::Launch(launch) => {
+                self.nodes.gather(id, deps);
+                return self.enqueue_launch(id, launch);
+            }
             Action::Zero => {
                 return self.enqueue_memory(
                     id,
@@ -199,8 +218,9 @@ impl Engine {
         self.retire(id, failure);
     }
 
+    /// Its dependencies must have just been gathered.
     #[inline]
-    fn enqueue_launch(&mut self, id: NodeId, launch: &mut Launch, deps: &[NodeId]) {
+    fn enqueue_launch(&mut self, id: NodeId, launch: &mut Launch) {
         let accesses = &self.nodes[id].header.accesses;
         for binding in &launch.bindings {
             let access = &accesses[usize::from(binding.access)];
@@ -214,20 +234,14 @@ impl Engine {
                 writes: access.mode.writes(),
             }));
         }
-        // Distances to recent tasks repeat in a loop; that to the writer of a constant does not.
-        let distances = deps
-            .iter()
-            .filter(|dep| !dep.is_inserted())
-            .map(|dep| id.number().wrapping_sub(dep.number()));
-        let near = distances.filter(|&distance| distance <= MAX_GRAPH_NODES as u64);
-        let fingerprint = near.fold(0u64, |hash, distance| (hash ^ distance).rotate_left(11));
-        let seq =
-            self.device.push_launch(id, launch, footprints, fingerprint, self.nodes.seqs(deps));
+        let Gathered { seqs, fingerprint } = &self.nodes.gathered;
+        let seq = self.device.push_launch(id, launch, footprints, *fingerprint, seqs);
         self.set_enqueued(id, seq);
     }
 
     pub(super) fn enqueue_memory(&mut self, id: NodeId, op: MemoryOp, deps: &[NodeId]) {
-        let seq = self.device.push_memory(id, op, self.nodes.seqs(deps));
+        self.nodes.gather(id, deps);
+        let seq = self.device.push_memory(id, op, &self.nodes.gathered.seqs);
         self.set_enqueued(id, seq);
     }
 

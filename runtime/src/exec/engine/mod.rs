@@ -21,14 +21,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::device::Device;
-use super::front::Inbox;
+use super::front::{Inbox, PREFETCH_TASKS};
 use super::outcomes::Outcomes;
 use super::{Config, Counters, Shared};
 use crate::backend::{Backend, Properties};
 use crate::error::Error;
-use crate::ir::{Action, NodeId};
+use crate::ir::{Action, NodeId, Task};
 use crate::lower::Flush;
 use crate::plan::Planner;
+use crate::prefetch;
 use memory::Memory;
 use nodes::{Nodes, Stage};
 use poison::Poison;
@@ -48,6 +49,8 @@ pub(super) enum Completion {
 
 pub(super) struct Engine {
     inbox: Inbox,
+    /// The inbox's tasks before this one have been admitted.
+    next_arrival: usize,
     nodes: Nodes,
     woken: Woken,
     planner: Planner,
@@ -73,6 +76,7 @@ impl Engine {
         let properties = backend.properties();
         Self {
             inbox: Inbox::default(),
+            next_arrival: 0,
             nodes: Nodes::default(),
             woken: BinaryHeap::new(),
             planner: Planner::new(properties.compute),
@@ -108,7 +112,7 @@ impl Engine {
         }
         let steps = self.steps;
         self.device.backend.enter();
-        if self.inbox.tasks.is_empty()
+        if self.arrivals().is_empty()
             && shared.signals.submitted.load(Ordering::Acquire) > self.tasks_taken()
         {
             self.take_inbox(shared);
@@ -127,14 +131,21 @@ impl Engine {
         progressed
     }
 
+    fn arrivals(&self) -> &[Task] {
+        &self.inbox.tasks[self.next_arrival..]
+    }
+
     fn take_inbox(&mut self, shared: &Shared) {
-        let mut front = shared.front.lock();
+        self.inbox.tasks.clear();
+        self.next_arrival = 0;
+        let mut front = shared.lock_front();
         // A recorded graph keeps the edges from finished tasks, so that it does not depend on timing.
         if shared.recorder.as_ref().is_none_or(|recorder| recorder.lock().is_full()) {
             front.tracker.forget(|task| self.nodes.has_retired(task));
         }
         std::mem::swap(&mut front.inbox, &mut self.inbox);
         front.free_buffer_ids.append(&mut self.memory.freed_ids);
+        shared.signals.taken.store(self.tasks_taken(), Ordering::Relaxed);
         drop(front);
         shared.inbox_taken.notify_all();
         self.inbox.pages.drain(..).for_each(|(first, page)| self.outcomes.add(first, page));
@@ -155,15 +166,7 @@ impl Engine {
             while let Some(completion) = shared.completions.pop() {
                 self.complete(shared, completion);
             }
-            while !self.device.is_full() && !self.device.window_is_full() {
-                if let Some(Reverse(id)) = self.woken.pop() {
-                    self.resume(shared, id);
-                } else if let Some(task) = self.inbox.tasks.pop_front() {
-                    self.admit(shared, task);
-                } else {
-                    break;
-                }
-            }
+            self.fill_window(shared);
             if self.device.window_is_full() {
                 self.issue(shared, Flush::No);
                 self.poll(shared);
@@ -181,6 +184,25 @@ impl Engine {
                 return;
             }
         }
+    }
+
+    fn fill_window(&mut self, shared: &Arc<Shared>) {
+        let mut tasks = std::mem::take(&mut self.inbox.tasks);
+        while !self.device.is_full() && !self.device.window_is_full() {
+            if let Some(Reverse(id)) = self.woken.pop() {
+                self.resume(shared, id);
+            } else if self.next_arrival < tasks.len() {
+                let index = self.next_arrival;
+                self.next_arrival += 1;
+                if index + PREFETCH_TASKS < tasks.len() {
+                    prefetch::for_write(&tasks, index + PREFETCH_TASKS);
+                }
+                self.admit(shared, &mut tasks[index]);
+            } else {
+                break;
+            }
+        }
+        self.inbox.tasks = tasks;
     }
 
     fn issue(&mut self, shared: &Arc<Shared>, flush: Flush) {
@@ -202,7 +224,7 @@ impl Engine {
 
     /// Tasks that have left the front.
     pub(super) fn tasks_taken(&self) -> u64 {
-        self.nodes.tasks_admitted() + self.inbox.tasks.len() as u64
+        self.nodes.tasks_admitted() + self.arrivals().len() as u64
     }
 
     /// Whether a thread that waits for this task must go on waiting.
@@ -223,9 +245,8 @@ impl Engine {
     /// Whether some work will not advance unless the engine is pumped.
     pub(super) fn needs_attention(&self) -> bool {
         let awaited = self.device_is_busy() && (self.nodes.parked > 0 || !self.sleepers.is_empty());
-        let unstarted = !self.inbox.tasks.is_empty()
-            || !self.woken.is_empty()
-            || !self.device.window_is_empty();
+        let unstarted =
+            !self.arrivals().is_empty() || !self.woken.is_empty() || !self.device.window_is_empty();
         !self.stopped && (awaited || unstarted)
     }
 
@@ -284,7 +305,7 @@ impl Engine {
         let mut abandoned =
             self.nodes.iter().filter(|(_, node)| matches!(node.stage, Stage::Running(_))).count();
         let front = shared.front.lock();
-        let unadmitted = self.inbox.tasks.iter().chain(&front.inbox.tasks).map(|task| &task.work);
+        let unadmitted = self.arrivals().iter().chain(&front.inbox.tasks).map(|task| &task.work);
         let parked = self.nodes.iter().filter_map(|(_, node)| Some(&node.parked.as_ref()?.work));
         for work in parked.chain(unadmitted) {
             match &work.action {

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use crate::error::Error;
 use crate::id_map::IdMap;
 use crate::ir::{Header, Hold, NodeId, Work};
-use crate::lower::Seq;
+use crate::lower::{MAX_GRAPH_NODES, Seq};
 
 /// How far a node has come, as its dependants see it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +66,16 @@ pub(super) struct Node {
     pub(super) waiters: SmallVec<[NodeId; 2]>,
     pub(super) parked: Option<Box<Parked>>,
     pub(super) failure: Option<Error>,
+    /// The last gathering that listed this node.
+    gathering: u64,
+}
+
+/// A node's dependencies, as lowering needs them.
+#[derive(Default)]
+pub(super) struct Gathered {
+    /// Those on the device, once each.
+    pub(super) seqs: Vec<Seq>,
+    pub(super) fingerprint: u64,
 }
 
 #[derive(Default)]
@@ -73,20 +83,23 @@ pub(super) struct Nodes {
     /// Tasks, then inserted instructions.
     tables: [IdMap<Node>; 2],
     pub(super) parked: usize,
+    pub(super) gathered: Gathered,
+    gatherings: u64,
 }
 
 impl Nodes {
     /// Nodes of each kind must come in the order of their numbers.
     #[inline]
-    pub(super) fn add(&mut self, id: NodeId, header: Header) {
+    pub(super) fn add(&mut self, id: NodeId, header: &mut Header) {
         let node = Node {
-            header,
+            header: header.take(),
             stage: Stage::Waiting,
             touched: Touched::Nothing,
             is_host_task: false,
             waiters: SmallVec::new(),
             parked: None,
             failure: None,
+            gathering: 0,
         };
         let number = self.tables[usize::from(id.is_inserted())].push(node);
         debug_assert_eq!(number, id.number());
@@ -124,13 +137,29 @@ impl Nodes {
         })
     }
 
-    /// Where the dependencies that are on the device stand in its order.
+    /// Fills `gathered`. Returns false, and gives up, at a dependency that has neither retired nor
+    /// been enqueued.
     #[inline]
-    pub(super) fn seqs(&self, deps: &[NodeId]) -> impl Iterator<Item = Seq> {
-        deps.iter().filter_map(|&dep| match self.get(dep)?.stage {
-            Stage::Enqueued(seq) => Some(seq),
-            _ => None,
-        })
+    pub(super) fn gather(&mut self, id: NodeId, deps: &[NodeId]) -> bool {
+        let Gathered { seqs, fingerprint } = &mut self.gathered;
+        (*fingerprint, self.gatherings) = (0, self.gatherings + 1);
+        seqs.clear();
+        for &dep in deps {
+            // Distances to recent tasks repeat in a loop; that to the writer of a constant does not.
+            let distance = id.number().wrapping_sub(dep.number());
+            let near = !dep.is_inserted() && distance <= MAX_GRAPH_NODES as u64;
+            *fingerprint = fingerprint
+                .wrapping_add(u64::from(near) * distance.wrapping_mul(distance ^ 0x9e37));
+            let Some(node) = self.tables[usize::from(dep.is_inserted())].get_mut(dep.number())
+            else {
+                continue;
+            };
+            let Stage::Enqueued(seq) = node.stage else { return false };
+            if std::mem::replace(&mut node.gathering, self.gatherings) != self.gatherings {
+                seqs.push(seq);
+            }
+        }
+        true
     }
 
     pub(super) fn park(&mut self, id: NodeId, parked: Parked) {

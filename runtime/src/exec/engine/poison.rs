@@ -27,6 +27,11 @@ impl PartialEq for Mark {
 pub(super) struct Poison(FxHashMap<BufferId, RegionMap<Option<Mark>>>);
 
 impl Poison {
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// The first error in what these accesses read.
     #[inline]
     pub(super) fn cause(&self, accesses: &[Access]) -> Option<Error> {

@@ -65,7 +65,12 @@ pub(super) struct Queues {
 impl Queues {
     #[inline]
     pub(super) fn admit(&mut self, queue: QueueId) {
-        self.states.entry(queue).or_default().unfinished += 1;
+        match self.states.get_mut(&queue) {
+            Some(state) => state.unfinished += 1,
+            None => drop(
+                self.states.insert(queue, QueueState { unfinished: 1, ..QueueState::default() }),
+            ),
+        }
     }
 
     #[inline]

@@ -1,0 +1,71 @@
+//! Makes a unit of some members of the window: what it needs, how long it should take, and whether
+//! to time it.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::{Batching, Form, Lowered, Lowerer, Nanos, Sample, TINY_NANOS, Unit};
+
+/// Batched launches between checks that they are still brief.
+const CHECK_EVERY: usize = 8192;
+/// What a node of tiny launches adds to a graph on the device.
+const NODE_NANOS: Nanos = 1_000;
+
+impl Lowerer {
+    pub(super) fn emit(&mut self, members: Range<usize>, form: Form, out: &mut Lowered) {
+        let form = if members.len() == 1 { Form::Single } else { form };
+        let (indices, first_seq) = (&out.members[members.clone()], self.first_seq());
+        let entries = || indices.iter().map(|&index| &self.window[index as usize]);
+        let (mut needs, mut total, mut longest) = (self.streams.no_needs(), 0, None);
+        for entry in entries() {
+            (total, longest) = (total + entry.nanos.unwrap_or(0), longest.max(entry.nanos));
+            // Dependencies within the unit have no place yet, which adds no need.
+            for &dep in &self.deps[entry.deps.clone()] {
+                needs.add(self.tracked.get(dep).map(|tracked| tracked.place).unwrap_or_default());
+            }
+        }
+
+        let first = &self.window[indices[0] as usize];
+        let (lane, brief) = (first.lane, self.is_brief(first.nanos));
+        let (nanos, tiny) = match (&form, self.batching) {
+            (Form::Batch, Batching::Sequences) => (Some(total), false),
+            (Form::Graph { node_lengths, .. }, _) => {
+                let nodes =
+                    if node_lengths.is_empty() { members.len() } else { node_lengths.len() };
+                (Some(nodes as Nanos * NODE_NANOS), true)
+            }
+            _ => (longest, brief && longest <= Some(TINY_NANOS)),
+        };
+        let express = tiny && first.behind.is_none() && self.batching == Batching::MergedAndGraphs;
+        let sample = if form == Form::Single {
+            first.class.filter(|&class| self.timings.wants_sample(class, brief)).map(Sample::Launch)
+        } else {
+            self.batched_since_sample += members.len();
+            (self.batched_since_sample >= CHECK_EVERY).then(|| {
+                self.batched_since_sample = 0;
+                let mut classes: Vec<_> = entries().filter_map(|entry| entry.class).collect();
+                classes.dedup();
+                Sample::Batch { classes, expected: total }
+            })
+        };
+
+        let (waits, marked) = (SmallVec::new(), false);
+        let unit = Unit {
+            form,
+            members: members.clone(),
+            stream: 0,
+            position: 0,
+            waits,
+            marked,
+            nanos,
+            brief,
+            sample,
+        };
+        let place = self.streams.place(unit, lane, express, &needs, out);
+        for &index in &out.members[members] {
+            let tracked = self.tracked.get_mut(first_seq + u64::from(index));
+            tracked.expect("the window's entries are tracked").place = place;
+        }
+    }
+}
