@@ -1,0 +1,11 @@
+//! The conformance suite: the public API on every back end that is present, under each schedule.
+//!
+//! | Variable | Effect |
+//! |---|---|
+//! | `ANABRANCH_DEVICE=cuda` or `cuda:N` | Only that GPU is tested, and it must be there. |
+//! | `CI=true` | NVRTC must be there, to compile the kernels that the simulator runs. |
+//! | `ANABRANCH_TEST_SCALE=N` | Runs N times as many random programs. |
+//! | `ANABRANCH_TEST_SEED=N` | Runs only the random programs of that seed. |
+
+mod random;
+mod support;

@@ -1,0 +1,16 @@
+//! What the topics share: runtimes to test, small kernels, and ways to hold work back.
+
+mod child;
+mod gate;
+pub(crate) mod kernels;
+mod rig;
+mod steps;
+mod targets;
+mod watchdog;
+
+pub(crate) use child::{Child, is_child};
+pub(crate) use gate::Gate;
+pub(crate) use rig::Rig;
+pub(crate) use steps::Steps;
+pub(crate) use targets::{Backend, Target, Targets, has_nvrtc, on_every_target, say};
+pub(crate) use watchdog::eventually;
