@@ -7,5 +7,19 @@
 //! | `ANABRANCH_TEST_SCALE=N` | Runs N times as many random programs. |
 //! | `ANABRANCH_TEST_SEED=N` | Runs only the random programs of that seed. |
 
+mod arithmetic;
+mod bad_input;
+mod batches;
+mod device_failures;
+mod dump;
+mod exit;
+mod failures;
+mod growth;
+mod hangs;
+mod kernel_cache;
+mod needless_work;
 mod random;
+mod replay;
+mod results;
+mod settings;
 mod support;

@@ -1,5 +1,6 @@
 //! What the topics share: runtimes to test, small kernels, and ways to hold work back.
 
+mod checks;
 mod child;
 mod gate;
 pub(crate) mod kernels;
@@ -8,6 +9,7 @@ mod steps;
 mod targets;
 mod watchdog;
 
+pub(crate) use checks::{assert_all, assert_fails, assert_mentions, read};
 pub(crate) use child::{Child, is_child};
 pub(crate) use gate::Gate;
 pub(crate) use rig::Rig;

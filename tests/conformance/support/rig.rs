@@ -3,7 +3,7 @@
 use anabranch::prelude::*;
 use anabranch::{RuntimeBuilder, Simulator};
 
-use super::kernels::{affine, spin};
+use super::kernels::{accumulate, add_element, affine, spin};
 use super::watchdog::report_progress;
 use super::{Backend, Steps, Target, has_nvrtc};
 
@@ -75,6 +75,35 @@ impl Rig {
         self.queue.submit(|h| h.parallel_for(x.len(), affine(1, amount, h.read_write(x))))
     }
 
+    /// Adds `factor` times `x` to `sum`.
+    #[track_caller]
+    pub(crate) fn accumulate(&self, factor: i32, x: &Buffer<i32>, sum: &Buffer<i32>) -> Event {
+        self.queue
+            .submit(|h| h.parallel_for(x.len(), accumulate(factor, h.read(x), h.read_write(sum))))
+    }
+
+    /// Adds one element of `table` to all of `sum`.
+    #[track_caller]
+    pub(crate) fn add_element(
+        &self,
+        table: &Buffer<i32>,
+        index: usize,
+        sum: &Buffer<i32>,
+    ) -> Event {
+        self.queue.submit(|h| {
+            h.parallel_for(sum.len(), add_element(index, h.read(table), h.read_write(sum)))
+        })
+    }
+
+    /// Submits a host task that writes `x` and panics with its own name.
+    #[track_caller]
+    pub(crate) fn panic_in(&self, name: &'static str, x: &Buffer<i32>) -> Event {
+        self.queue.submit(|h| {
+            h.name(name);
+            h.host_task(h.write(x), move |_| panic!("{name} gives up"));
+        })
+    }
+
     #[track_caller]
     pub(crate) fn fill(&self, x: &Buffer<i32>, value: i32) -> Event {
         self.queue.submit(|h| h.fill(h.write(x), value))
@@ -83,6 +112,15 @@ impl Rig {
     #[track_caller]
     pub(crate) fn copy(&self, from: &Buffer<i32>, to: &Buffer<i32>) -> Event {
         self.queue.submit(|h| h.copy(h.read(from), h.write(to)))
+    }
+
+    /// Checks that the runtime is still of use.
+    #[track_caller]
+    pub(crate) fn assert_works(&self) {
+        let x = Buffer::from(vec![1, 2, 3]);
+        self.add(1, &x);
+        self.queue.wait().unwrap();
+        assert_eq!(x.into_vec().unwrap(), [2, 3, 4]);
     }
 
     /// Submits a command that starts late.
