@@ -263,8 +263,11 @@ impl<'h> Handler<'h> {
     }
 
     fn overwrites<T, const N: usize>(&self, destination: &WriteAccessor<'h, T, N>) {
-        self.draft.borrow_mut().command.header.accesses[usize::from(destination.accessed.index)]
-            .mode = Mode::Discard;
+        let accesses = &mut self.draft.borrow_mut().command.header.accesses;
+        // Beyond the limit the command is refused, and the index may be another accessor's.
+        if accesses.len() <= MAX_ACCESSORS {
+            accesses[usize::from(destination.accessed.index)].mode = Mode::Discard;
+        }
     }
 
     /// Runs a closure on a worker thread, with the accessors as slices or views (see [`HostData`]).
