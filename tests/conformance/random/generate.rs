@@ -151,7 +151,8 @@ impl<const N: usize> Generator<N> {
     fn phrase(&mut self) {
         let is_large = self.family == Family::Large;
         match self.rng.usize(..if is_large { 15 } else { 20 }) {
-            0..6 => self.submit_some(if is_large { 2 } else { 6 }),
+            0 | 1 => self.feed_from_fresh_buffer(),
+            2..6 => self.submit_some(if is_large { 2 } else { 6 }),
             6..9 => self.guard(|_| {}),
             9..11 => self.guard(|generator| generator.submit_some(3)),
             11 => self.steps.push(Step::WaitForQueue(self.rng.usize(..QUEUES))),
@@ -257,15 +258,28 @@ impl<const N: usize> Generator<N> {
         }
     }
 
+    fn combine(&mut self, source: &Part<N>, target: &Part<N>) {
+        let (action, sources) = (Action::Combine, vec![source.clone(); 2]);
+        let command =
+            Command { action, sources, ..self.command_on(target.clone(), Action::Update) };
+        self.steps.push(Step::Submit(command));
+    }
+
     fn pass_through_temporary(&mut self, part: Part<N>) {
         let temporary = self.create(part.extent());
-        for (source, target) in [(&part, &temporary), (&temporary, &part)] {
-            let (action, sources) = (Action::Combine, vec![source.clone(); 2]);
-            let command =
-                Command { action, sources, ..self.command_on(target.clone(), Action::Update) };
-            self.steps.push(Step::Submit(command));
-        }
+        self.combine(&part, &temporary);
+        self.combine(&temporary, &part);
         self.steps.push(Step::Drop(temporary.buffer));
+    }
+
+    /// A kernel that needs both an upload and the kernel before it.
+    fn feed_from_fresh_buffer(&mut self) {
+        let buffer = self.live_buffer();
+        let (target, fresh) = (self.whole(buffer), self.create(self.extents[buffer]));
+        let command = Command { is_slow: true, ..self.command_on(target.clone(), Action::Fill) };
+        self.steps.push(Step::Submit(command));
+        self.combine(&fresh, &target);
+        self.steps.push(Step::Drop(fresh.buffer));
     }
 
     /// Waves of one kernel, each on many disjoint slabs of one buffer.

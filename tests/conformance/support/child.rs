@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::process::Command;
 
 use super::Backend;
+use super::watchdog::thread_name;
 
 const MARKER: &str = "ANABRANCH_TEST_CHILD";
 
@@ -16,7 +17,8 @@ pub(crate) struct Child(Command);
 
 impl Child {
     pub(crate) fn new() -> Self {
-        let test = std::thread::current().name().expect("a test's thread has its name").to_owned();
+        // The test runner names each thread after its test.
+        let test = thread_name();
         let mut command = Command::new(std::env::current_exe().unwrap());
         command.args(["--exact", &test, "--nocapture"]).env(MARKER, "1");
         for setting in ["ANABRANCH_DEVICE", "ANABRANCH_SCHEDULE", "ANABRANCH_DUMP"] {

@@ -1,16 +1,28 @@
-//! Turns a hang into a failure that names the test.
+//! Turns a hang, or a crash of the runtime's own thread, into a failure that names the test.
 
-use std::cell::RefCell;
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
-use std::thread;
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 use std::time::{Duration, Instant};
+use std::{panic, process, thread};
 
 use super::say;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
-thread_local! {
-    static PROGRESS: RefCell<Option<Sender<String>>> = const { RefCell::new(None) };
+struct Progress {
+    target: String,
+    stage: String,
+    since: Instant,
+}
+
+/// By the name of the test.
+fn running() -> MutexGuard<'static, BTreeMap<String, Progress>> {
+    static RUNNING: Mutex<BTreeMap<String, Progress>> = Mutex::new(BTreeMap::new());
+    RUNNING.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub(super) fn thread_name() -> String {
+    thread::current().name().unwrap_or_default().to_owned()
 }
 
 /// Ends the process if this thread's test neither finishes nor reports progress in time.
@@ -18,35 +30,56 @@ pub(super) struct Watchdog(());
 
 impl Watchdog {
     pub(super) fn start(target: String) -> Self {
-        let test = thread::current().name().unwrap_or("a test").to_owned();
-        let (sender, receiver) = mpsc::channel();
-        PROGRESS.set(Some(sender));
-        thread::spawn(move || {
-            let mut stage = String::new();
-            loop {
-                stage = match receiver.recv_timeout(PATIENCE) {
-                    Ok(stage) => stage,
-                    Err(RecvTimeoutError::Disconnected) => return,
-                    Err(RecvTimeoutError::Timeout) => {
-                        say(&format!("FAILED: {test} hangs on {target} {stage}"));
-                        std::process::abort();
-                    }
-                };
-            }
+        static STARTED: Once = Once::new();
+        STARTED.call_once(|| {
+            report_crashes();
+            thread::spawn(watch);
         });
+        running().insert(
+            thread_name(),
+            Progress { target, stage: String::new(), since: Instant::now() },
+        );
         Self(())
     }
 }
 
 impl Drop for Watchdog {
     fn drop(&mut self) {
-        PROGRESS.set(None);
+        running().remove(&thread_name());
     }
+}
+
+fn watch() {
+    loop {
+        thread::sleep(Duration::from_secs(1));
+        for (test, Progress { target, stage, since }) in running().iter() {
+            if since.elapsed() > PATIENCE {
+                say(&format!("FAILED: {test} hangs on {target} {stage}"));
+                process::abort();
+            }
+        }
+    }
+}
+
+/// A panic of the dispatcher aborts the process, and output that the test runner holds is lost.
+fn report_crashes() {
+    let usual_hook = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        if thread_name() == "anabranch-dispatch" {
+            say(&format!("FAILED: the dispatcher {panic}"));
+            for (test, Progress { target, stage, .. }) in running().iter() {
+                say(&format!("  while {test} ran on {target} {stage}"));
+            }
+        }
+        usual_hook(panic);
+    }));
 }
 
 /// Names what the test does next, and gives it fresh time for that.
 pub(super) fn report_progress(stage: String) {
-    PROGRESS.with_borrow(|sender| _ = sender.as_ref().map(|sender| sender.send(stage)));
+    if let Some(progress) = running().get_mut(&thread_name()) {
+        (progress.stage, progress.since) = (stage, Instant::now());
+    }
 }
 
 /// Waits for something that happens in the background.
