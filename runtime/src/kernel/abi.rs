@@ -61,11 +61,12 @@ pub struct Translation {
     /// Defines the function that `entry.cu` calls for each work-item:
     ///
     /// ```text
-    /// __device__ __forceinline__ void ab_item(
+    /// template <bool REPORT> __device__ __forceinline__ bool ab_item(
     ///     const ab_word* record, const ab_word (&position)[AB_RANK], const AbTask& task)
     /// ```
     ///
-    /// It may use what `header.cu` declares.
+    /// It returns false after a fault, and has then changed nothing. It may use what `header.cu`
+    /// declares.
     pub code: String,
     /// The length of the kernel's records.
     pub record_words: usize,

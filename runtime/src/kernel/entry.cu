@@ -22,12 +22,22 @@ __device__ __forceinline__ void ab_await_predecessors() {
 #endif
 }
 
+struct AbPosition {
+    ab_word at[AB_RANK];
+};
+
+// Runs a work-item that has faulted once more, to say why. Checks that need not keep their
+// operands fold into a few predicates, which nearly halves the instructions of a stencil.
+__device__ __noinline__ void ab_explain(const AbFaultLog& log, const ab_word* record, AbPosition position) {
+    ab_item<true>(record, position.at, {log, (unsigned)record[0]});
+}
+
 // Every axis strides by the grid, so any grid covers any extent.
 __device__ __forceinline__ void ab_run(const AbFaultLog& log, const ab_word* record, unsigned plane, unsigned planes) {
     if (log.brief) ab_await_predecessors();
-    const AbTask task = {log, (unsigned)record[0]};
     const ab_word* extent = record + 2;
-    ab_word at[AB_RANK];
+    AbPosition position;
+    ab_word (&at)[AB_RANK] = position.at;
 #define AB_STRIDE(axis, first, step) \
     _Pragma("unroll 1") for (at[axis] = (first); at[axis] < extent[axis]; at[axis] += (step))
 #if AB_RANK > 2
@@ -37,7 +47,7 @@ __device__ __forceinline__ void ab_run(const AbFaultLog& log, const ab_word* rec
     AB_STRIDE(AB_RANK - 2, blockIdx.y * blockDim.y + threadIdx.y, gridDim.y * blockDim.y)
 #endif
     AB_STRIDE(AB_RANK - 1, (ab_word)blockIdx.x * blockDim.x + threadIdx.x, (ab_word)gridDim.x * blockDim.x)
-    ab_item(record, at, task);
+    if (!ab_item<false>(record, at, {log, 0})) return ab_explain(log, record, position);
 }
 
 extern "C" __global__ void __launch_bounds__(256)

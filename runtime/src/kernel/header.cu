@@ -32,6 +32,8 @@ __device__ __noinline__ void ab_report(AbFaultLog log, unsigned serial, unsigned
     __threadfence_system();
 }
 
-__device__ __forceinline__ void ab_fault(const AbTask& task, unsigned code, ab_word a, ab_word b) {
-    ab_report(task.log, task.serial, code, a, b);
+template <bool REPORT>
+__device__ __forceinline__ bool ab_fault(const AbTask& task, unsigned code, ab_word a, ab_word b) {
+    if (REPORT) ab_report(task.log, task.serial, code, a, b);
+    return false;
 }

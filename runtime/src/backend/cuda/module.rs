@@ -16,6 +16,8 @@ use crate::kernel::program::table_records;
 const BLOCK_THREADS: u64 = 256;
 /// A block this wide still reads whole cache lines, and shares more rows with itself.
 const TILE_WIDTH: u64 = 64;
+const AMPLE_BLOCKS: u64 = 8192;
+const ITEMS_PER_THREAD: u32 = 8;
 const MAX_GRID: [u64; 3] = [i32::MAX as u64, 65_535, 65_535];
 
 pub(super) struct Module {
@@ -71,13 +73,19 @@ impl Module {
         let [columns, rows, _] = extent;
         let height = rows
             .next_power_of_two()
-            .min(BLOCK_THREADS / columns.next_power_of_two().min(TILE_WIDTH));
+            .min(BLOCK_THREADS / columns.next_power_of_two().min(super::xn("TILE").map_or(TILE_WIDTH, u64::from)));
         let block = [columns.next_power_of_two().min(BLOCK_THREADS / height), height, 1];
         let mut grid: [u32; 3] = std::array::from_fn(|axis| {
             extent[axis].div_ceil(block[axis]).min(MAX_GRID[axis]) as u32
         });
-        if let Some(per) = super::xn("ITEMS").filter(|_| columns * rows > 1 << 22) {
-            if rows > 1 { grid[1] = grid[1].div_ceil(per) } else { grid[0] = grid[0].div_ceil(per) }
+        // Once the device is full several times over, each thread takes a few work-items, which
+        // spreads the cost of starting it.
+        let most = super::xn("ITEMS").unwrap_or(ITEMS_PER_THREAD);
+        let blocks = grid.iter().map(|&blocks| u64::from(blocks)).product::<u64>();
+        let mut spare = (blocks / AMPLE_BLOCKS).clamp(1, most.into()) as u32;
+        for blocks in &mut grid {
+            let step = spare.min(*blocks);
+            (*blocks, spare) = (blocks.div_ceil(step), spare / step);
         }
         let mut function = self.single;
         if merged {

@@ -21,8 +21,8 @@ pub(super) fn print(name: &str, program: &Program) -> String {
     printer.statements(&program.body);
     format!(
         "{prelude}\n{structs}\n// {name}\n\
-         AB_FN void ab_item(const ab_word* record, const ab_word (&position)[AB_RANK], \
-         const AbTask& task) {{\n{body}}}\n",
+         template <bool REPORT> AB_FN bool ab_item(const ab_word* record, const ab_word (&position)[AB_RANK], \
+         const AbTask& task) {{\n{body}    return true;\n}}\n",
         prelude = include_str!("prelude.cu"),
         structs = printer.types.declarations,
         name = name.escape_default(),
@@ -89,10 +89,10 @@ impl Printer<'_> {
             Statement::Exit(label) => format!("goto end{label};"),
             Statement::CheckBounds { index, len } => {
                 let (index, len) = (self.operand(index), self.operand(len));
-                format!("if ({index} >= {len}) return ab_fault(task, 1, {index}, {len});")
+                format!("if ({index} >= {len}) return ab_fault<REPORT>(task, 1, {index}, {len});")
             }
             Statement::CheckDivision(possible) => {
-                format!("if (!{}) return ab_fault(task, 2, 0, 0);", self.operand(possible))
+                format!("if (!{}) return ab_fault<REPORT>(task, 2, 0, 0);", self.operand(possible))
             }
         };
         self.line(&line);

@@ -90,7 +90,7 @@ fn a_stencil_checks_all_its_indices_before_it_loads() {
     }
     let mut launch = Launch::new([1]);
     let code = translate(blur(launch.slice(&[]), launch.output())).code;
-    assert!(code.rfind("ab_fault(").unwrap() < code.find("= ab_load(").unwrap(), "{code}");
+    assert!(code.rfind("ab_fault<").unwrap() < code.find("= ab_load(").unwrap(), "{code}");
 }
 
 #[test]
