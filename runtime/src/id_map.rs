@@ -3,94 +3,113 @@
 //! Recent entries sit in a ring. One that outlives its neighbours moves to a hash map, so memory
 //! follows the number of live entries and not the age of the oldest.
 
-use std::collections::VecDeque;
-
 use rustc_hash::FxHashMap;
 
-/// Holes that the ring may have beyond three for each live entry.
-const SLACK: usize = 8192;
+/// A ring grows to this size however empty it is, and beyond it only when it is half full.
+const SMALL_RING: usize = 2048;
 
 pub(crate) struct IdMap<T> {
-    first: u64,
-    ring: VecDeque<Option<T>>,
+    /// Holds the latest ids, each at its remainder. The length is a power of two.
+    ring: Vec<Option<T>>,
+    next: u64,
     in_ring: usize,
     stragglers: FxHashMap<u64, T>,
 }
 
 impl<T> Default for IdMap<T> {
     fn default() -> Self {
-        Self { first: 0, ring: VecDeque::new(), in_ring: 0, stragglers: FxHashMap::default() }
+        Self { ring: vec![None], next: 0, in_ring: 0, stragglers: FxHashMap::default() }
     }
 }
 
 impl<T> IdMap<T> {
     /// The key that the next `push` gives.
+    #[inline]
     pub(crate) fn next_id(&self) -> u64 {
-        self.first + self.ring.len() as u64
+        self.next
     }
 
+    #[inline]
     pub(crate) fn len(&self) -> usize {
         self.in_ring + self.stragglers.len()
     }
 
-    #[inline]
-    pub(crate) fn push(&mut self, value: T) -> u64 {
-        self.ring.push_back(Some(value));
-        self.in_ring += 1;
-        self.next_id() - 1
+    /// Where an id is, if it is recent enough for the ring.
+    #[inline(always)]
+    fn slot(&self, id: u64) -> Option<usize> {
+        let age = self.next.wrapping_sub(id).wrapping_sub(1);
+        (age < self.ring.len() as u64).then_some(id as usize & self.ring.len().wrapping_sub(1))
     }
 
-    #[inline]
-    pub(crate) fn get(&self, id: u64) -> Option<&T> {
-        match id.checked_sub(self.first) {
-            Some(offset) => self.ring.get(offset as usize)?.as_ref(),
-            None => self.stragglers.get(&id),
+    #[inline(always)]
+    pub(crate) fn push(&mut self, value: impl FnOnce() -> T) -> u64 {
+        if self.ring[self.next as usize & (self.ring.len() - 1)].is_some() {
+            self.make_room();
+        }
+        let slot = self.next as usize & (self.ring.len() - 1);
+        self.ring[slot].get_or_insert_with(value);
+        (self.in_ring, self.next) = (self.in_ring + 1, self.next + 1);
+        self.next - 1
+    }
+
+    #[cold]
+    fn make_room(&mut self) {
+        let len = self.ring.len();
+        let oldest = self.next - len as u64;
+        if len >= SMALL_RING && self.in_ring < len / 2 {
+            self.stragglers
+                .extend(self.ring[oldest as usize & (len - 1)].take().map(|value| (oldest, value)));
+            self.in_ring -= 1;
+            return;
+        }
+        self.ring.resize_with(2 * len, || None);
+        for id in oldest..self.next {
+            self.ring.swap(id as usize & (len - 1), id as usize & (2 * len - 1));
+        }
+        // The ring now answers for older ids too.
+        for id in oldest.saturating_sub(len as u64)..oldest {
+            let straggler = self.stragglers.remove(&id);
+            self.in_ring += usize::from(straggler.is_some());
+            self.ring[id as usize & (2 * len - 1)] = straggler;
         }
     }
 
-    #[inline]
+    #[inline(always)]
+    pub(crate) fn get(&self, id: u64) -> Option<&T> {
+        match self.slot(id) {
+            Some(slot) => self.ring[slot].as_ref(),
+            None => self.straggler(id),
+        }
+    }
+
+    #[inline(never)]
+    fn straggler(&self, id: u64) -> Option<&T> {
+        self.stragglers.get(&id)
+    }
+
+    #[inline(always)]
     pub(crate) fn get_mut(&mut self, id: u64) -> Option<&mut T> {
-        match id.checked_sub(self.first) {
-            Some(offset) => self.ring.get_mut(offset as usize)?.as_mut(),
+        match self.slot(id) {
+            Some(slot) => self.ring[slot].as_mut(),
             None => self.stragglers.get_mut(&id),
         }
     }
 
-    /// Drops an entry in place.
+    /// Drops an entry, which must be there, in place.
     #[inline]
     pub(crate) fn remove(&mut self, id: u64) {
-        let Some(offset) = id.checked_sub(self.first) else {
-            self.stragglers.remove(&id);
-            return;
-        };
-        if let Some(slot @ Some(_)) = self.ring.get_mut(offset as usize) {
-            *slot = None;
-            self.in_ring -= 1;
-            self.trim();
-        }
-    }
-
-    #[inline]
-    fn trim(&mut self) {
-        while let Some(front) = self.ring.front() {
-            if front.is_some() {
-                if self.ring.len() <= SLACK + 4 * self.in_ring {
-                    return;
-                }
-                self.stragglers.extend(self.ring[0].take().map(|value| (self.first, value)));
-                self.in_ring -= 1;
-            }
-            self.ring.pop_front();
-            self.first += 1;
-        }
-        if self.ring.capacity() > 4 * SLACK {
-            self.ring.shrink_to(SLACK);
+        let Some(slot) = self.slot(id) else { return drop(self.stragglers.remove(&id)) };
+        self.ring[slot] = None;
+        self.in_ring -= 1;
+        if self.in_ring == 0 && self.ring.len() > 8 * SMALL_RING {
+            self.ring.truncate(SMALL_RING);
+            self.ring.shrink_to_fit();
         }
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (u64, &T)> {
-        let recent =
-            (self.first..).zip(&self.ring).filter_map(|(id, slot)| Some((id, slot.as_ref()?)));
+        let recent = self.next.saturating_sub(self.ring.len() as u64)..self.next;
+        let recent = recent.filter_map(|id| Some((id, self.get(id)?)));
         self.stragglers.iter().map(|(&id, value)| (id, value)).chain(recent)
     }
 }
@@ -102,14 +121,33 @@ mod tests {
     #[test]
     fn an_old_entry_does_not_keep_the_ring_growing() {
         let mut map = IdMap::default();
-        let old = map.push("old");
+        let old = map.push(|| "old");
         for _ in 0..100_000 {
-            let id = map.push("brief");
+            let id = map.push(|| "brief");
             map.remove(id);
-            assert!(map.ring.len() <= SLACK + 5);
+            assert!(map.ring.len() <= SMALL_RING);
         }
         assert_eq!(map.iter().collect::<Vec<_>>(), [(old, &"old")]);
         map.remove(old);
         assert_eq!((map.len(), map.get(old), map.next_id()), (0, None, 100_001));
+    }
+
+    #[test]
+    fn agrees_with_a_hash_map_as_it_grows_and_shrinks() {
+        let mut rng = fastrand::Rng::with_seed(2);
+        let (mut map, mut live) = (IdMap::default(), Vec::new());
+        for backlog in [3, 100, 5, 30_000, 0, 40, 3000, 0] {
+            for _ in 0..40_000 {
+                let id = map.next_id();
+                live.push(map.push(|| id));
+                while live.len() > backlog {
+                    let id = live.swap_remove(rng.usize(live.len() / 2..live.len()));
+                    assert_eq!(map.get(id), Some(&id));
+                    map.remove(id);
+                    assert_eq!(map.get(id), None);
+                }
+            }
+            assert_eq!((map.len(), map.iter().count()), (backlog, backlog));
+        }
     }
 }

@@ -26,10 +26,18 @@ impl NodeId {
         Self(number | Self::INSERTED)
     }
 
+    #[inline]
     pub(crate) fn is_inserted(self) -> bool {
         self.0 & Self::INSERTED != 0
     }
 
+    /// Huge between a task and an inserted instruction.
+    #[inline]
+    pub(crate) fn distance_from(self, earlier: Self) -> u64 {
+        self.0.wrapping_sub(earlier.0)
+    }
+
+    #[inline]
     pub(crate) fn number(self) -> u64 {
         self.0 & !Self::INSERTED
     }

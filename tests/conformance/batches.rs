@@ -14,7 +14,7 @@ const WARM_UP_ROUNDS: i32 = 8;
 enum Shape {
     /// Independent tasks, which merge.
     Wide,
-    /// Each task after the one before, which only a graph can batch.
+    /// Each task after the one before, which a graph batches best.
     Chain,
 }
 

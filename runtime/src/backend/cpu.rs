@@ -15,7 +15,8 @@ use rustc_hash::FxHashMap;
 
 use super::host_launch::HostLaunch;
 use super::{
-    Backend, Call, EventId, Expected, Kernel, MAX_STREAMS, Notify, Properties, host_memory,
+    Backend, Call, EventId, Expected, Kernel, MAX_STREAMS, Notify, Properties, Transfer,
+    host_memory,
 };
 use crate::error::{Error, Result};
 use crate::ir::{KernelId, Space};
@@ -263,7 +264,7 @@ impl Backend for Cpu {
         Ok(())
     }
 
-    unsafe fn copy(&mut self, _: usize, _: Space, _: Span, _: Span) -> Result<()> {
+    unsafe fn copy(&mut self, _: usize, _: Transfer) -> Result<()> {
         unreachable!("with one memory space, nothing is ever stale")
     }
 

@@ -54,24 +54,16 @@ pub(crate) struct Call<'a> {
     pub(crate) kernel: KernelId,
     pub(crate) record: &'a [u64],
     pub(crate) footprints: &'a [Footprint],
+    /// In a merged launch, how many of the calls before it must have finished first.
+    pub(crate) after: u16,
 }
 
-/// The nodes of a graph: one call each, or merged launches of these lengths.
+/// A copy between device memory and pinned memory.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct GraphNodes<'a> {
-    pub(crate) calls: &'a [Call<'a>],
-    pub(crate) lengths: &'a [usize],
-}
-
-impl<'a> GraphNodes<'a> {
-    pub(crate) fn are_merged(&self) -> bool {
-        !self.lengths.is_empty()
-    }
-
-    pub(crate) fn iter(&self) -> impl Iterator<Item = &'a [Call<'a>]> {
-        let (mut rest, mut lengths) = (self.calls, self.lengths.iter());
-        std::iter::from_fn(move || rest.split_off(..lengths.next().copied().unwrap_or(1)))
-    }
+pub(crate) struct Transfer {
+    pub(crate) into: Space,
+    pub(crate) destination: Span,
+    pub(crate) source: Span,
 }
 
 /// How long a launch or batch is expected to take.
@@ -113,14 +105,20 @@ pub(crate) trait Backend: Send {
         expected: Expected,
     ) -> Result<()>;
 
-    /// Enqueues a copy into `space` between device memory and pinned memory.
-    unsafe fn copy(
+    unsafe fn copy(&mut self, stream: usize, transfer: Transfer) -> Result<()>;
+
+    /// Enqueues an upload, a small launch and a download, in the way that lets the host see them
+    /// finish soonest. The copies are small and contiguous.
+    unsafe fn round_trip(
         &mut self,
         stream: usize,
-        space: Space,
-        destination: Span,
-        source: Span,
-    ) -> Result<()>;
+        transfers: [Option<Transfer>; 2],
+        call: Call<'_>,
+        expected: Expected,
+    ) -> Result<()> {
+        // SAFETY: the contracts are the same.
+        unsafe { round_trip_in_turn(self, stream, transfers, call, expected) }
+    }
 
     unsafe fn zero(&mut self, stream: usize, span: Span) -> Result<()>;
 
@@ -143,7 +141,7 @@ pub(crate) trait Backend: Send {
     fn build_graph(
         &mut self,
         _id: GraphId,
-        _nodes: GraphNodes<'_>,
+        _calls: &[Call<'_>],
         _edges: &[(u32, u32)],
     ) -> Result<()> {
         Err(no_graph())
@@ -155,7 +153,7 @@ pub(crate) trait Backend: Send {
         &mut self,
         _stream: usize,
         _id: GraphId,
-        _nodes: GraphNodes<'_>,
+        _calls: &[Call<'_>],
         _first_serial: u32,
     ) -> Result<()> {
         Err(no_graph())
@@ -167,4 +165,21 @@ pub(crate) trait Backend: Send {
 
 fn no_graph() -> crate::Error {
     ErrorKind::Device { call: "graph launch", message: "there is no such graph".into() }.into()
+}
+
+/// # Safety
+/// As for [`Backend::round_trip`].
+unsafe fn round_trip_in_turn(
+    backend: &mut (impl Backend + ?Sized),
+    stream: usize,
+    [upload, download]: [Option<Transfer>; 2],
+    call: Call<'_>,
+    expected: Expected,
+) -> Result<()> {
+    // SAFETY: the contracts are the same.
+    unsafe {
+        upload.into_iter().try_for_each(|upload| backend.copy(stream, upload))?;
+        backend.launch(stream, &[call], expected)?;
+        download.into_iter().try_for_each(|download| backend.copy(stream, download))
+    }
 }

@@ -1,6 +1,6 @@
 //! A back end that accepts work and does none, for measuring the runtime alone.
 
-use super::{Backend, Call, EventId, Expected, GraphNodes, Kernel, Properties, host_memory};
+use super::{Backend, Call, EventId, Expected, Kernel, Properties, Transfer, host_memory};
 use crate::error::Result;
 use crate::ir::{KernelId, Space};
 use crate::kernel::abi::Fault;
@@ -38,8 +38,12 @@ impl Backend for Null {
         Ok(())
     }
 
-    unsafe fn copy(&mut self, _: usize, space: Space, destination: Span, _: Span) -> Result<()> {
-        if space == Space::Host {
+    unsafe fn copy(
+        &mut self,
+        _: usize,
+        Transfer { into, destination, .. }: Transfer,
+    ) -> Result<()> {
+        if into == Space::Host {
             // SAFETY: the destination is the copy's to write, and the host must not see it unset.
             unsafe { destination.zero() };
         }
@@ -74,17 +78,11 @@ impl Backend for Null {
         None
     }
 
-    fn build_graph(&mut self, _: GraphId, _: GraphNodes<'_>, _: &[(u32, u32)]) -> Result<()> {
+    fn build_graph(&mut self, _: GraphId, _: &[Call<'_>], _: &[(u32, u32)]) -> Result<()> {
         Ok(())
     }
 
-    unsafe fn launch_graph(
-        &mut self,
-        _: usize,
-        _: GraphId,
-        _: GraphNodes<'_>,
-        _: u32,
-    ) -> Result<()> {
+    unsafe fn launch_graph(&mut self, _: usize, _: GraphId, _: &[Call<'_>], _: u32) -> Result<()> {
         Ok(())
     }
 }

@@ -27,7 +27,7 @@ counters! {
         tasks,
         /// Launches of a single kernel.
         launches,
-        /// Launches that carried several tasks, whether alone or as nodes of a graph.
+        /// Launches that carried several tasks.
         merged_launches,
         /// Tasks within those.
         merged_tasks,
@@ -47,6 +47,8 @@ counters! {
         uploads,
         /// Copies from the device.
         downloads,
+        /// Those among both that went with a small kernel, as part of its launch where possible.
+        riding_copies,
         /// Bytes copied to the device.
         bytes_uploaded,
         /// Bytes copied from the device.

@@ -29,6 +29,8 @@ pub(super) const PREFETCH_TASKS: usize = 4;
 const PATIENT_SPIN: Duration = Duration::from_millis(1);
 /// Submissions that follow each other within this time are a burst.
 const BURST_GAP: Duration = Duration::from_micros(10);
+/// A program that comes back this soon is worth waking the dispatcher for, which then stays awake.
+const TIGHT_LOOP: Duration = Duration::from_micros(100);
 /// Submissions that launch from the caller before a burst goes to the dispatcher.
 const DIRECT_SUBMITS: u32 = 3;
 /// Releases that may wait for the runtime's next use, unless one frees a lot of memory.
@@ -73,7 +75,7 @@ pub(super) struct Front {
     page: Arc<Page>,
     /// Submissions since the last wait or pause.
     burst_len: u32,
-    /// The last burst was one, so the next task is expected to start another.
+    /// More followed a task closely last time, so the next one is not launched alone.
     expects_burst: bool,
     direct_submits: u32,
     last_direct_submit: Instant,
@@ -154,7 +156,10 @@ impl Shared {
     pub(crate) fn submit_to_wait(self: &Arc<Self>, mut command: Command) -> Ticket {
         let mut front = self.lock_front();
         front.shut_down |= matches!(command.action, Action::Fence(Fence::Everything));
+        // The kernel before a host read goes best together with its download.
+        let reads_back = front.burst_len > 0 && matches!(command.action, Action::Guard(_));
         self.end_burst(&mut front);
+        front.expects_burst |= reads_back;
         self.push_all(&mut front, [&mut command])
     }
 
@@ -286,13 +291,22 @@ impl Shared {
         let task = tasks.push_mut(Task { id, header: header.take(), work: Work::default() });
         std::mem::swap(&mut task.work.action, action);
         let Task { header, work: Work { deps, action }, .. } = task;
+        // Two tasks often conflict in several ways. Repeats are harmless, so only near ones are sifted.
+        let mut near = 0u64;
+        let mut depend_on = |from: NodeId| {
+            let bit = 1u64.unbounded_shl(id.distance_from(from).min(64) as u32);
+            if near & bit == 0 {
+                near |= bit;
+                deps.push(from);
+            }
+        };
         match &self.recorder {
-            None => front.tracker.track(id, &header.accesses, |edge| deps.push(edge.from)),
+            None => front.tracker.track(id, &header.accesses, |edge| depend_on(edge.from)),
             Some(recorder) => {
                 let mut recorder = recorder.lock();
                 recorder.add_task(id, header, action);
                 front.tracker.track(id, &header.accesses, |edge| {
-                    deps.push(edge.from);
+                    depend_on(edge.from);
                     recorder.add_hazard(id, &edge);
                 });
             }
@@ -310,11 +324,11 @@ impl Shared {
         if front.direct_submits > 0 && front.last_direct_submit.elapsed() > BURST_GAP {
             (front.direct_submits, front.burst_len) = (0, 1);
         }
-        if front.expects_burst
-            && flush == Flush::Pause
-            && self.signals.awake.load(Ordering::Relaxed)
-            && !crate::backend::cuda::x("NOEXP")
-        {
+        let dispatcher_is_near = || {
+            self.signals.awake.load(Ordering::Relaxed)
+                || front.last_direct_submit.elapsed() < TIGHT_LOOP
+        };
+        if front.expects_burst && flush == Flush::Pause && self.patient && dispatcher_is_near() {
             return self.start_burst(front);
         }
         front.direct_submits += 1;

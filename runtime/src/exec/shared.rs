@@ -95,7 +95,9 @@ impl Shared {
         }
         match self.engine.try_lock() {
             Some(mut engine) => {
-                engine.launch_now(self, Flush::Pause);
+                // What this releases is the same each time round a loop, unless more is still coming.
+                let bursting = self.signals.bursting.load(Ordering::Relaxed);
+                engine.launch_now(self, if bursting { Flush::Pause } else { Flush::Wait });
                 self.leave(engine);
             }
             None => self.signals.wake(),

@@ -4,7 +4,7 @@
 //!
 //! | Words | Content |
 //! |---|---|
-//! | [`TAG`] | low half: the launch's serial number; high half: the *zeroed* mask |
+//! | [`TAG`] | bits 0 to 23: the launch's serial number; 24 to 31: the back end's; high half: the *zeroed* mask |
 //! | [`ORIGIN`] | added to the position along the first axis to give `id[0]` |
 //! | [`EXTENT`].. | the number of work-items along each of the kernel's `rank` axes |
 //! | the rest | the arguments, in order |

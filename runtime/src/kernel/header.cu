@@ -3,37 +3,39 @@
 typedef unsigned long long ab_word;
 
 struct AbFault {
-    unsigned code;          // zero until there is a fault
+    unsigned code;  // zero until there is a fault
     ab_word details[2];
 };
 
-// Where faults go. Both arrays are indexed by a launch's serial number.
-struct AbFaultLog {
-    unsigned* claims;       // device memory
-    AbFault* faults;        // mapped host memory
-    const unsigned* base;   // added to the serial in a record, so that graph nodes need no patch for it
-    ab_word brief;          // the launch is short enough to overlap with its neighbours
+// Blocks that have started and finished on one stream, in cache lines of their own.
+struct AbCounters {
+    alignas(128) unsigned started;
+    alignas(128) unsigned finished;
+};
+
+// What a launch gets from the runtime.
+struct AbLaunch {
+    unsigned* claims;      // by serial number, in device memory
+    AbFault* faults;       // by serial number, in mapped host memory
+    const unsigned* base;  // added to a record's serial, so that graph nodes need no patch for it
+    AbCounters* counters;  // null unless the blocks wait for each other
+    unsigned counted;      // where both counters stand before this launch
+    unsigned brief;        // it is short enough to overlap with its neighbours
 };
 
 struct AbTask {
-    const AbFaultLog& log;
+    const AbLaunch& launch;
     unsigned serial;
 };
 
-// Reports a launch's first fault. The caller then ends its work-item.
-__device__ __noinline__ void ab_report(AbFaultLog log, unsigned serial, unsigned code, ab_word a, ab_word b) {
-    serial += *log.base;
-    // Claiming in device memory keeps a million failing work-items off the bus.
-    if (atomicExch(&log.claims[serial], 1)) return;
-    AbFault& fault = log.faults[serial];
-    fault.code = code;
-    fault.details[0] = a;
-    fault.details[1] = b;
-    __threadfence_system();
-}
-
+// Reports a task's first fault if asked to. The caller then ends its work-item.
 template <bool REPORT>
 __device__ __forceinline__ bool ab_fault(const AbTask& task, unsigned code, ab_word a, ab_word b) {
-    if (REPORT) ab_report(task.log, task.serial, code, a, b);
+    if (!REPORT) return false;
+    const unsigned serial = task.serial + *task.launch.base;
+    // Claiming in device memory keeps a million failing work-items off the bus.
+    if (atomicExch(&task.launch.claims[serial], 1)) return false;
+    task.launch.faults[serial] = {code, {a, b}};
+    __threadfence_system();
     return false;
 }

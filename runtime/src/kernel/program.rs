@@ -2,15 +2,12 @@
 
 use super::abi::Translation;
 
-/// What a launch's 4 KiB of parameters leave for records, after the fault log.
-const TABLE_BYTES: usize = 4064;
+/// What a launch's 4 KiB of parameters leave for records, after `AbLaunch`.
+const TABLE_BYTES: usize = 4056;
 
 /// How many records one merged launch carries.
 pub(crate) fn table_records(record_words: usize) -> usize {
-    (crate::backend::cuda::xn("TABLE").map_or(TABLE_BYTES, |n| n as usize)
-        / size_of::<u64>()
-        / record_words)
-        .max(1)
+    (TABLE_BYTES / size_of::<u64>() / record_words).max(1)
 }
 
 /// The whole CUDA program of one kernel.

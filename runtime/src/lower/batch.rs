@@ -1,22 +1,36 @@
 //! Decides which instructions of the window share a driver call.
+//!
+//! Brief launches are merged where that leaves few calls. Tiny ones that merge badly go as a graph:
+//! one of their own if the sequence has been seen before, or else one that takes any kernels.
 
 use std::ops::Range;
 
 use super::graphs::MAX_NODES;
-use super::{Batching, Flush, Form, Lowered, Lowerer, Nanos, TINY_NANOS};
+use super::{Batching, Entry, Flush, Form, Lowered, Lowerer, Nanos, TINY_NANOS};
+use crate::ir::Space;
 
 /// Fewer launches than this are as quick without a graph.
-fn min_nodes() -> usize {
-    crate::backend::cuda::xn("MIN").unwrap_or(3) as usize
-}
-/// Graphs for any launches come in every length below this, and in powers of two from here on.
+const MIN_NODES: usize = 3;
+/// Graphs for any kernels come in every length below this, and in powers of two from here on.
 const EXACT_LENGTHS: usize = 32;
+
+/// Rough costs on an H200, of which only the ratios matter: a driver call, a step within a merged
+/// launch, a node of a graph that was built for it, and a node that changes its kernel.
+const CALL_NANOS: usize = 3_600;
+pub(super) const STEP_NANOS: usize = 1_400;
+pub(super) const OWN_NODE_NANOS: usize = 800;
+const ANY_NODE_NANOS: usize = 2_400;
 
 impl Lowerer {
     /// Emits units for a prefix of the window, and returns its length.
     pub(super) fn batch(&mut self, flush: Flush, out: &mut Lowered) -> usize {
         let mut start = 0;
         while let Some(first) = self.window.get(start) {
+            if let Some(trip) = self.round_trip(start) {
+                start = trip.end;
+                self.emit_stretch(trip, Form::RoundTrip, out);
+                continue;
+            }
             let alike = self.window[start..]
                 .iter()
                 .take_while(|entry| entry.batchable && entry.behind == first.behind);
@@ -25,11 +39,13 @@ impl Lowerer {
             let run = start..start + len.max(1);
             let flush = if run.end == self.window.len() { flush } else { Flush::Wait };
             if run.len() == 1 || self.batching == Batching::Sequences {
-                let members = push_members(run.clone(), out);
-                self.emit(members, Form::Batch, out);
+                self.emit_stretch(run.clone(), Form::Sequence, out);
+            } else if self.group(run.clone()) <= run.len() * OWN_NODE_NANOS
+                || nanos > len as Nanos * TINY_NANOS
+            {
+                self.emit_groups(run.start, out);
             } else {
-                let lowered_to =
-                    self.batch_run(run.clone(), nanos <= len as Nanos * TINY_NANOS, flush, out);
+                let lowered_to = self.emit_graphs(run.clone(), flush, out);
                 if lowered_to < run.end {
                     return lowered_to;
                 }
@@ -39,40 +55,49 @@ impl Lowerer {
         start
     }
 
-    /// Lowers a run of brief launches, and returns where it stopped.
-    fn batch_run(
-        &mut self,
-        run: Range<usize>,
-        tiny: bool,
-        flush: Flush,
-        out: &mut Lowered,
-    ) -> usize {
-        self.group(run.clone());
-        // A merged node costs a graph about twice what a plain one does.
-        if !tiny || run.len() >= 2 * self.scratch.group_count() {
-            let groups = self.scratch.arrange(run.start, &mut out.members);
-            match tiny && !crate::backend::cuda::x("NOGG") {
-                true => self.emit_in_line(&groups, out),
-                false => groups.into_iter().for_each(|group| self.emit(group, Form::Batch, out)),
-            }
-            return run.end;
-        }
+    /// The entries from `start` that make a [`Form::RoundTrip`], if they do.
+    fn round_trip(&self, start: usize) -> Option<Range<usize>> {
+        let follows = |index: usize| {
+            let (previous, seq) = (&self.window[index - 1], self.first_seq() + index as u64 - 1);
+            let depends = |entry: &&Entry| {
+                entry.behind == previous.behind && self.deps[entry.deps.clone()].contains(&seq)
+            };
+            self.window.get(index).filter(depends)
+        };
+        let has_upload = self.window[start].rides_into == Some(Space::Device);
+        let (at, launch) = if has_upload {
+            (start + 1, follows(start + 1)?)
+        } else {
+            (start, &self.window[start])
+        };
+        let has_download = follows(at + 1).is_some_and(|next| next.rides_into == Some(Space::Host));
+        let is_alone = at + 1 == self.window.len() && self.streams.in_flight() == 0;
+        let is_small = launch.batchable && self.timings.class(launch.class?).is_small;
+        let applies =
+            self.batching == Batching::MergedAndGraphs && is_small && (has_download || is_alone);
+        applies.then_some(start..at + 1 + usize::from(has_download))
+    }
+
+    /// Groups a stretch into merged launches, and returns what they would cost.
+    fn group(&mut self, stretch: Range<usize>) -> usize {
+        let (calls, steps) = self.merge(stretch);
+        (calls * CALL_NANOS).max(steps * STEP_NANOS)
+    }
+
+    /// Lowers a run to the graphs that it has earned, and returns where it stopped.
+    fn emit_graphs(&mut self, run: Range<usize>, flush: Flush, out: &mut Lowered) -> usize {
         let (mut unlowered, mut start) = (run.start, run.start);
-        while run.end - start >= if flush == Flush::No { MAX_NODES } else { min_nodes() }
-            && !crate::backend::cuda::x("NOEXACT")
-        {
+        while run.end - start >= if flush == Flush::No { MAX_NODES } else { MIN_NODES } {
             let (end, graph) = self.next_graph(start..run.end, flush, out);
             if let Some(graph) = graph {
-                self.emit_unmerged(unlowered..start, out);
-                let members = push_members(start..end, out);
-                self.emit(members, graph, out);
+                self.emit_unfamiliar(unlowered..start, out);
+                self.emit_stretch(start..end, graph, out);
                 unlowered = end;
             }
             start = end;
         }
-        let end =
-            if flush == Flush::No && !crate::backend::cuda::x("NOEXACT") { start } else { run.end };
-        self.emit_unmerged(unlowered..end, out);
+        let end = if flush == Flush::No { start } else { run.end };
+        self.emit_unfamiliar(unlowered..end, out);
         end
     }
 
@@ -109,51 +134,47 @@ impl Lowerer {
         self.graphs.look_up(recurs, &mut out.evicted_graphs)
     }
 
-    fn emit_unmerged(&mut self, stretch: Range<usize>, out: &mut Lowered) {
-        let singles: Vec<_> = push_members(stretch, out).map(|member| member..member + 1).collect();
-        self.emit_in_line(&singles, out);
-    }
-
-    /// Emits consecutive groups of tiny launches as straight-line graphs, whose nodes take any kernel.
-    fn emit_in_line(&mut self, mut groups: &[Range<usize>], out: &mut Lowered) {
-        while !groups.is_empty() {
-            let len = if groups.len() < EXACT_LENGTHS {
-                groups.len()
+    /// Lowers tiny launches that have no graph of their own.
+    fn emit_unfamiliar(&mut self, mut stretch: Range<usize>, out: &mut Lowered) {
+        if self.group(stretch.clone()) <= CALL_NANOS.max(stretch.len() * ANY_NODE_NANOS) {
+            return self.emit_groups(stretch.start, out);
+        }
+        while !stretch.is_empty() {
+            let len = if stretch.len() < EXACT_LENGTHS {
+                stretch.len()
             } else {
-                MAX_NODES.min(1 << groups.len().ilog2())
+                MAX_NODES.min(1 << stretch.len().ilog2())
             };
-            let line;
-            (line, groups) = groups.split_at(len);
-            let members = line[0].start..line[len - 1].end;
-            let entry = |group: &Range<usize>| &self.window[out.members[group.start] as usize];
-            let kernels = line
+            let line = stretch.start..stretch.start + len;
+            stretch.start = line.end;
+            let entries = &self.window[line.clone()];
+            let can_fault = entries
                 .iter()
-                .filter_map(|group| Some(self.timings.class(entry(group).class?).kernel));
-            self.graphs.shape.set_line(
-                entry(&line[0]).behind.is_some(),
-                members.len() > len,
-                kernels,
-            );
-            match (len >= min_nodes())
+                .filter_map(|entry| entry.class)
+                .any(|class| self.timings.class(class).kernel.can_fault);
+            self.graphs.shape.set_line(entries[0].behind.is_some(), can_fault, len);
+            match (len >= MIN_NODES)
                 .then(|| self.graphs.look_up(true, &mut out.evicted_graphs))
                 .flatten()
             {
-                Some(mut graph) => {
-                    if let Form::Graph { node_lengths, .. } = &mut graph
-                        && members.len() > len
-                    {
-                        node_lengths.extend(line.iter().map(|group| group.len()));
-                    }
-                    self.emit(members, graph, out);
+                Some(graph) => self.emit_stretch(line, graph, out),
+                None => {
+                    self.group(line.clone());
+                    self.emit_groups(line.start, out);
                 }
-                None => line.iter().for_each(|group| self.emit(group.clone(), Form::Batch, out)),
             }
         }
     }
-}
 
-fn push_members(stretch: Range<usize>, out: &mut Lowered) -> Range<usize> {
-    let start = out.members.len();
-    out.members.extend(stretch.start as u32..stretch.end as u32);
-    start..out.members.len()
+    fn emit_groups(&mut self, first: usize, out: &mut Lowered) {
+        for (members, steps) in self.scratch.arrange(first, &mut out.members) {
+            self.emit(members, Form::Merged { steps }, out);
+        }
+    }
+
+    fn emit_stretch(&mut self, stretch: Range<usize>, form: Form, out: &mut Lowered) {
+        let start = out.members.len();
+        out.members.extend(stretch.start as u32..stretch.end as u32);
+        self.emit(start..out.members.len(), form, out);
+    }
 }

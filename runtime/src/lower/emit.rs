@@ -5,16 +5,15 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+use super::batch::{OWN_NODE_NANOS, STEP_NANOS};
 use super::{Batching, Form, Lowered, Lowerer, Nanos, Sample, TINY_NANOS, Unit};
 
 /// Batched launches between checks that they are still brief.
 const CHECK_EVERY: usize = 8192;
-/// What a node of tiny launches adds to a graph on the device.
-const NODE_NANOS: Nanos = 1_000;
 
 impl Lowerer {
     pub(super) fn emit(&mut self, members: Range<usize>, form: Form, out: &mut Lowered) {
-        let form = if members.len() == 1 { Form::Single } else { form };
+        let form = if members.len() == 1 && form != Form::RoundTrip { Form::Single } else { form };
         let (indices, first_seq) = (&out.members[members.clone()], self.first_seq());
         let entries = || indices.iter().map(|&index| &self.window[index as usize]);
         let (mut needs, mut total, mut longest) = (self.streams.no_needs(), 0, None);
@@ -28,18 +27,20 @@ impl Lowerer {
 
         let first = &self.window[indices[0] as usize];
         let (lane, brief) = (first.lane, self.is_brief(first.nanos));
-        let (nanos, tiny) = match (&form, self.batching) {
-            (Form::Batch, Batching::Sequences) => (Some(total), false),
-            (Form::Graph { node_lengths, .. }, _) => {
-                let nodes =
-                    if node_lengths.is_empty() { members.len() } else { node_lengths.len() };
-                (Some(nodes as Nanos * NODE_NANOS), true)
-            }
-            _ => (longest, brief && longest <= Some(TINY_NANOS)),
+        let tiny = brief && longest <= Some(TINY_NANOS) || matches!(form, Form::Graph { .. });
+        let nanos = match &form {
+            Form::Single | Form::RoundTrip => longest,
+            Form::Sequence => Some(total),
+            Form::Merged { steps } if tiny => Some((steps.len() * STEP_NANOS) as Nanos),
+            Form::Merged { steps } => longest.map(|nanos| nanos * steps.len() as Nanos),
+            Form::Graph { .. } => Some((members.len() * OWN_NODE_NANOS) as Nanos),
         };
         let express = tiny && first.behind.is_none() && self.batching == Batching::MergedAndGraphs;
-        let sample = if form == Form::Single {
-            first.class.filter(|&class| self.timings.wants_sample(class, brief)).map(Sample::Launch)
+        let sample = if matches!(form, Form::Single | Form::RoundTrip) {
+            entries()
+                .find_map(|entry| entry.class)
+                .filter(|&class| self.timings.wants_sample(class, brief))
+                .map(Sample::Launch)
         } else {
             self.batched_since_sample += members.len();
             (self.batched_since_sample >= CHECK_EVERY).then(|| {

@@ -3,6 +3,7 @@
 //! A shape is the kernels and the edges among them. Arguments, buffers and launch sizes are patched
 //! at each replay, so they are no part of it.
 
+use std::collections::BTreeSet;
 use std::hash::BuildHasher;
 
 use petgraph::adj::UnweightedList;
@@ -10,7 +11,7 @@ use petgraph::algo::tred::dag_transitive_reduction_closure;
 use petgraph::visit::{EdgeRef, IntoEdgeReferences};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::{Form, KernelTraits};
+use super::Form;
 use crate::ir::KernelId;
 
 pub(crate) const MAX_NODES: usize = 256;
@@ -26,11 +27,10 @@ pub(crate) struct GraphId(pub(crate) u64);
 
 const BEHIND_LONG_TASK: u32 = 1;
 const LINE: u32 = 2;
-const MERGED: u32 = 4;
-const CAN_FAULT: u32 = 8;
+const CAN_FAULT: u32 = 4;
 
 /// Flags, then for each node its kernel, its number of predecessors, and those. A [`LINE`] has only
-/// its length, and its kernel if there is just one.
+/// its length.
 #[derive(Default)]
 pub(super) struct Shape(Vec<u32>);
 
@@ -42,21 +42,10 @@ impl Shape {
     }
 
     /// Nodes one after another, which are patched to whatever kernels come.
-    pub(super) fn set_line(
-        &mut self,
-        behind_long_task: bool,
-        merged: bool,
-        kernels: impl Iterator<Item = KernelTraits>,
-    ) {
+    pub(super) fn set_line(&mut self, behind_long_task: bool, can_fault: bool, len: usize) {
         self.restart(behind_long_task);
-        let (mut len, mut can_fault, mut only) = (0, false, None);
-        for kernel in kernels {
-            only = (len == 0 || only == Some(kernel.id)).then_some(kernel.id);
-            (len, can_fault) = (len + 1, can_fault || kernel.can_fault);
-        }
-        self.0[0] |= LINE | (u32::from(merged) * MERGED) | (u32::from(can_fault) * CAN_FAULT);
-        self.0.push(len);
-        self.0.extend(only.map(|kernel| kernel.0));
+        self.0[0] |= LINE | (u32::from(can_fault) * CAN_FAULT);
+        self.0.push(len as u32);
     }
 
     #[inline]
@@ -67,26 +56,33 @@ impl Shape {
         self.0[start - 1] = (self.0.len() - start) as u32;
     }
 
-    fn reduced_edges(&self) -> Vec<(u32, u32)> {
-        let line = |len: u32| (1..len).map(|node| (node - 1, node)).collect();
+    /// The edges to build, without the implied ones.
+    fn edges(&self) -> Vec<(u32, u32)> {
+        let line = |len: usize| (1..len as u32).map(|node| (node - 1, node)).collect();
         if self.0[0] & LINE != 0 {
-            return line(self.0[1]);
+            return line(self.0[1] as usize);
         }
         let mut graph = UnweightedList::<u32>::new();
-        let mut rest = &self.0[1..];
+        let (mut rest, mut degrees) = (&self.0[1..], Vec::new());
         while let [_kernel, count, tail @ ..] = rest {
-            let node = graph.add_node();
-            let predecessors;
-            (predecessors, rest) = tail.split_at(*count as usize);
-            for &predecessor in predecessors {
+            let (node, predecessors) = (graph.add_node(), &tail[..*count as usize]);
+            for &predecessor in BTreeSet::from_iter(predecessors) {
                 graph.add_edge(predecessor, node, ());
             }
+            degrees.push([0, 0]);
+            rest = &tail[predecessors.len()..];
         }
         let (reduced, _) = dag_transitive_reduction_closure(&graph);
         let edges: Vec<_> =
             reduced.edge_references().map(|edge| (edge.source(), edge.target())).collect();
-        let nodes = petgraph::visit::NodeCount::node_count(&graph);
-        if crate::backend::cuda::x("DAG") { edges } else { line(nodes as u32) }
+        for &(from, to) in &edges {
+            degrees[from as usize][0] += 1;
+            degrees[to as usize][1] += 1;
+        }
+        // The driver runs two branches side by side well, but a tangle slower than a line.
+        let roots = degrees.iter().filter(|[_, incoming]| *incoming == 0).count();
+        let is_narrow = roots <= 2 && degrees.as_flattened().iter().all(|&degree| degree <= 2);
+        if is_narrow { edges } else { line(degrees.len()) }
     }
 }
 
@@ -111,7 +107,7 @@ impl GraphCache {
         self.lookups += 1;
         if let Some(cached) = self.graphs.get_mut(&self.shape.0) {
             cached.last_used = self.lookups;
-            return Some(Form::Graph { id: cached.id, edges: None, node_lengths: Vec::new() });
+            return Some(Form::Graph { id: cached.id, edges: None });
         }
         if !recur {
             return None;
@@ -139,6 +135,6 @@ impl GraphCache {
         self.sightings.remove(&hash);
         let id = GraphId(self.lookups);
         self.graphs.insert(self.shape.0.clone(), Cached { id, last_used: self.lookups });
-        Some(Form::Graph { id, edges: Some(self.shape.reduced_edges()), node_lengths: Vec::new() })
+        Some(Form::Graph { id, edges: Some(self.shape.edges()) })
     }
 }

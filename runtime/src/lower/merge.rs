@@ -1,15 +1,23 @@
-//! Groups independent launches of one kernel and similar extent, level by level.
+//! Groups launches of one kernel and similar extent into merged launches.
+//!
+//! A *group* is the independent launches of one level. Consecutive groups of small launches share a
+//! driver call as its *steps*, which the device runs one after another.
 
 use std::ops::Range;
 
-use super::{ClassId, Lowerer};
+use super::{ClassId, Lowerer, Steps};
 
+#[derive(Clone, Copy)]
 struct Group {
     family: ClassId,
     level: u32,
-    len: u32,
+    len: u16,
+    limit: u16,
+    is_small: bool,
     /// The previous group of the same level.
     sibling: Option<u32>,
+    /// It is a further step of the call before it.
+    continues: bool,
     /// Where its next member goes.
     cursor: u32,
 }
@@ -20,53 +28,72 @@ pub(super) struct Scratch {
     groups: Vec<Group>,
     /// The newest group of each level.
     levels: Vec<Option<u32>>,
-    group_of: Vec<u32>,
+    /// The group and level of each entry.
+    entries: Vec<(u32, u32)>,
+    /// The groups, lowest level first.
     order: Vec<u32>,
 }
 
 impl Scratch {
-    pub(super) fn group_count(&self) -> usize {
-        self.groups.len()
-    }
-
-    /// Appends the stretch's indices to `members` group by group, lowest level first, and returns
-    /// where each group lies.
-    pub(super) fn arrange(&mut self, first: usize, members: &mut Vec<u32>) -> Vec<Range<usize>> {
-        self.order.clear();
-        self.order.extend(0..self.groups.len() as u32);
-        self.order.sort_by_key(|&group| self.groups[group as usize].level);
-        let mut end = members.len() as u32;
+    /// Appends the stretch's indices to `members` call by call, and returns where each call lies.
+    pub(super) fn arrange(
+        &mut self,
+        first: usize,
+        members: &mut Vec<u32>,
+    ) -> Vec<(Range<usize>, Steps)> {
+        let (mut calls, mut end) = (Vec::<(Range<usize>, Steps)>::new(), members.len());
         for &group in &self.order {
             let group = &mut self.groups[group as usize];
-            group.cursor = end;
-            end += group.len;
+            if !group.continues {
+                calls.push((end..end, Steps::new()));
+            }
+            (group.cursor, end) = (end as u32, end + usize::from(group.len));
+            let (call, steps) = calls.last_mut().expect("the first group starts a call");
+            call.end = end;
+            steps.push(group.len);
         }
-        members.resize(end as usize, 0);
-        for (index, &group) in (first as u32..).zip(&self.group_of) {
+        members.resize(end, 0);
+        for (index, &(group, _)) in (first as u32..).zip(&self.entries) {
             let cursor = &mut self.groups[group as usize].cursor;
             members[*cursor as usize] = index;
             *cursor += 1;
         }
-        let groups = self.order.iter().map(|&group| &self.groups[group as usize]);
-        groups.map(|group| (group.cursor - group.len) as usize..group.cursor as usize).collect()
+        calls
+    }
+
+    /// Orders the groups and packs them into calls, whose number it returns.
+    fn pack(&mut self) -> usize {
+        self.order.clear();
+        self.order.extend(0..self.groups.len() as u32);
+        self.order.sort_by_key(|&group| self.groups[group as usize].level);
+        let (mut calls, mut family, mut room) = (0, None, 0);
+        for &group in &self.order {
+            let group = &mut self.groups[group as usize];
+            group.continues = group.is_small && family == Some(group.family) && group.len <= room;
+            if !group.continues {
+                (calls, family, room) = (calls + 1, Some(group.family), group.limit);
+            }
+            room -= group.len;
+        }
+        calls
     }
 }
 
 impl Lowerer {
-    /// Groups a stretch of batchable entries into `self.scratch`.
-    pub(super) fn group(&mut self, stretch: Range<usize>) {
+    /// Groups a stretch of batchable entries into `self.scratch`. Returns the calls and the groups.
+    pub(super) fn merge(&mut self, stretch: Range<usize>) -> (usize, usize) {
         let first_seq = self.first_seq() + stretch.start as u64;
-        let Scratch { groups, levels, group_of, .. } = &mut self.scratch;
+        let Scratch { groups, levels, entries, .. } = &mut self.scratch;
         groups.clear();
         levels.clear();
-        group_of.clear();
+        entries.clear();
         for entry in &self.window[stretch] {
-            let inside =
-                self.deps[entry.deps.clone()].iter().filter_map(|dep| dep.checked_sub(first_seq));
-            let level = inside
-                .map(|dep| groups[group_of[dep as usize] as usize].level + 1)
-                .max()
-                .unwrap_or(0);
+            // A dependency before the stretch wraps round to an index that is not there.
+            let inside = self.deps[entry.deps.clone()]
+                .iter()
+                .map(|dep| entries.get(dep.wrapping_sub(first_seq) as usize));
+            let level =
+                inside.fold(0, |level, dep| level.max(dep.map_or(0, |&(_, level)| level + 1)));
             if level as usize == levels.len() {
                 levels.push(None);
             }
@@ -74,19 +101,25 @@ impl Lowerer {
             let class = self.timings.class(entry.class.expect("only launches are batched"));
             let open = std::iter::successors(*newest, |&group| groups[group as usize].sibling)
                 .find(|&group| groups[group as usize].family == class.family)
-                .filter(|&group| groups[group as usize].len < class.kernel.merge_limit.into());
+                .filter(|&group| groups[group as usize].len < class.kernel.merge_limit);
             let group = open.unwrap_or_else(|| {
+                let (family, limit, is_small) =
+                    (class.family, class.kernel.merge_limit, class.is_small);
                 groups.push(Group {
-                    family: class.family,
+                    family,
                     level,
                     len: 0,
+                    limit,
+                    is_small,
                     sibling: *newest,
+                    continues: false,
                     cursor: 0,
                 });
                 *newest.insert(groups.len() as u32 - 1)
             });
             groups[group as usize].len += 1;
-            group_of.push(group);
+            entries.push((group, level));
         }
+        (self.scratch.pack(), self.scratch.groups.len())
     }
 }

@@ -18,6 +18,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use crate::id_map::IdMap;
+use crate::ir::Space;
 use graphs::GraphCache;
 pub(crate) use graphs::{GraphId, MAX_NODES as MAX_GRAPH_NODES};
 use streams::{Place, Streams};
@@ -41,7 +42,7 @@ const UNKNOWN_NANOS: Nanos = 1_000_000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Batching {
     None,
-    /// Independent launches of one kernel side by side, and cached graphs.
+    /// Launches of one kernel in one grid, and cached graphs.
     MergedAndGraphs,
     /// Any launches, one after another.
     Sequences,
@@ -76,6 +77,8 @@ pub(crate) enum Item {
     Memory {
         lane: Lane,
         nanos: Nanos,
+        /// For a copy so small that a kernel could do it on the side, where it goes.
+        rides_into: Option<Space>,
     },
 }
 
@@ -90,17 +93,25 @@ pub(crate) enum Flush {
     Wait,
 }
 
+/// How many members each step of a merged launch has. Those of one step are independent.
+pub(crate) type Steps = SmallVec<[u16; 8]>;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Form {
     Single,
-    /// Merged launches or a sequence, as [`Batching`] says.
-    Batch,
+    /// Launches of one kernel in one grid.
+    Merged {
+        steps: Steps,
+    },
+    /// Any launches, one after another.
+    Sequence,
+    /// A lone launch that the host is likely to wait for, with at most one small upload before it
+    /// and one small download after it.
+    RoundTrip,
     Graph {
         id: GraphId,
         /// Between nodes, without the implied ones. Present when the graph is yet to be built.
         edges: Option<Vec<(u32, u32)>>,
-        /// The members in each node, if the nodes are merged launches.
-        node_lengths: Vec<usize>,
     },
 }
 
@@ -155,6 +166,7 @@ struct Entry {
     lane: Lane,
     nanos: Option<Nanos>,
     batchable: bool,
+    rides_into: Option<Space>,
     /// Entries are batched only with those behind the same long instruction.
     behind: Option<Seq>,
     /// Of this entry's fingerprint and those just before it.
@@ -217,7 +229,7 @@ impl Lowerer {
     }
 
     /// Adds an instruction after those that it depends on. Retired ones among them are ignored.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, item: Item, deps: &[Seq]) -> Seq {
         let (first_dep, mut behind) = (self.deps.len(), None);
         self.deps.extend(deps.iter().copied());
@@ -232,7 +244,7 @@ impl Lowerer {
                 self.timings.estimate(class),
                 fingerprint ^ u64::from(class.0),
             ),
-            Item::Memory { lane, nanos } => (None, lane, Some(nanos), 0),
+            Item::Memory { lane, nanos, .. } => (None, lane, Some(nanos), 0),
         };
         let brief = lane == Lane::Pool && self.is_brief(nanos);
         let batchable = brief && class.is_some() && self.batching != Batching::None;
@@ -240,10 +252,20 @@ impl Lowerer {
         self.recent_fingerprints =
             (self.recent_fingerprints << 8).wrapping_add(scramble(fingerprint));
         let (rolling_hash, deps) = (scramble(self.recent_fingerprints), first_dep..self.deps.len());
-        self.window.push(Entry { class, lane, nanos, batchable, behind, rolling_hash, deps });
+        let rides_into = if let Item::Memory { rides_into, .. } = item { rides_into } else { None };
+        self.window.push(Entry {
+            class,
+            lane,
+            nanos,
+            batchable,
+            rides_into,
+            behind,
+            rolling_hash,
+            deps,
+        });
         let long = if brief { behind } else { Some(self.tracked.next_id()) };
         self.long_count += usize::from(!brief);
-        self.tracked.push(Tracked { long, place: Place::default() })
+        self.tracked.push(|| Tracked { long, place: Place::default() })
     }
 
     fn is_brief(&self, nanos: Option<Nanos>) -> bool {

@@ -178,8 +178,9 @@ impl Streams {
         // An event is cheap on the host but delays the next kernel by a microsecond or two. So it is
         // left out before a tiny unit, which delays anyone who needs the earlier one about as much.
         let stream = &self.streams[target];
-        let delays_little =
-            unit.brief && (unit.form != Form::Single || unit.nanos <= Some(TINY_NANOS));
+        let delays_little = unit.brief
+            && (!matches!(unit.form, Form::Single | Form::RoundTrip)
+                || unit.nanos <= Some(TINY_NANOS));
         if !stream.is_idle()
             && (!delays_little
                 || !unit.waits.is_empty()

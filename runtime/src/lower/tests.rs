@@ -1,4 +1,5 @@
 use super::*;
+use crate::ir::KernelId;
 
 const BRIEF: Nanos = 5_000;
 const LONG: Nanos = 5_000_000;
@@ -14,9 +15,13 @@ impl Bench {
     }
 
     fn launch(&mut self, kernel: u32, nanos: Nanos, deps: &[Seq]) -> Seq {
-        let class = self.lowerer.classify(KernelId(kernel), 64, [nanos].into_iter());
+        let class = self.lowerer.classify(
+            KernelTraits { id: KernelId(kernel), merge_limit: 64, can_fault: false },
+            &[256],
+            [nanos].into_iter(),
+        );
         self.lowerer.observe(&Sample::Launch(class), nanos);
-        let seq = self.lowerer.push(Item::Launch { class, fingerprint: 0 }, deps.iter().copied());
+        let seq = self.lowerer.push(Item::Launch { class, fingerprint: 0 }, deps);
         if self.lowerer.window_is_full() {
             self.lower(Flush::No);
         }
@@ -103,9 +108,20 @@ fn loops_of_any_period_settle_on_a_few_graphs() {
 }
 
 #[test]
-fn a_program_that_never_repeats_builds_no_graph() {
+fn a_program_that_never_repeats_makes_do_with_a_few_graphs() {
     let mut rng = fastrand::Rng::with_seed(0);
     let mut bench = Bench::new();
     bench.chain((0..20_000).map(|_| rng.u32(0..4)));
-    assert_eq!(bench.graphs_built(), 0);
+    assert!(bench.graphs_built() < 40 && bench.tasks_in_graphs() > 18_000);
+}
+
+#[test]
+fn levels_of_one_kernel_share_a_launch_as_its_steps() {
+    let mut bench = Bench::new();
+    let mut row = vec![];
+    for _ in 0..5 {
+        row = (0..16).map(|_| bench.launch(0, BRIEF, &row)).collect();
+    }
+    let forms: Vec<_> = bench.lower(Flush::Wait).iter().map(|unit| unit.form.clone()).collect();
+    assert_eq!(forms, [4, 1].map(|steps| Form::Merged { steps: smallvec::smallvec![16; steps] }));
 }

@@ -16,6 +16,7 @@ pub(crate) struct ClassId(pub(super) u32);
 /// Launches between samples. Timing costs a few microseconds, which a long launch does not notice.
 const SAMPLE_LONG_EVERY: u32 = 8;
 const SAMPLE_BRIEF_EVERY: u32 = 512;
+const SMALL_ITEMS: u64 = 8192;
 
 /// What batching must know of a kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +31,8 @@ pub(super) struct Class {
     pub(super) kernel: KernelTraits,
     /// The first class of this kernel and extent. Launches of one family can share a grid.
     pub(super) family: ClassId,
+    /// Its blocks are few enough to wait for each other within a launch.
+    pub(super) is_small: bool,
     /// The latest samples, newest first.
     samples: [Option<Nanos>; 3],
     /// The least of them, since other work on the device only ever adds time.
@@ -58,16 +61,24 @@ impl Timings {
         let least = if extent.len() == 1 { 256 } else { 16 };
         let shape = extent.iter().map(|&length| length.max(least)).fold(0, add_magnitude);
         let key = (kernel.id, loop_sizes.fold(shape, add_magnitude));
-        self.ids.get(&key).copied().unwrap_or_else(|| self.add_class(kernel, key.1, shape))
+        self.ids.get(&key).copied().unwrap_or_else(|| self.add_class(kernel, key.1, shape, extent))
     }
 
     #[cold]
-    fn add_class(&mut self, kernel: KernelTraits, magnitudes: u64, shape: u64) -> ClassId {
+    fn add_class(
+        &mut self,
+        kernel: KernelTraits,
+        magnitudes: u64,
+        shape: u64,
+        extent: &[u64],
+    ) -> ClassId {
+        let is_small = extent.iter().product::<u64>() < SMALL_ITEMS;
         let id = ClassId(self.classes.len() as u32);
         let family = *self.families.entry((kernel.id, shape)).or_insert(id);
         self.classes.push(Class {
             kernel,
             family,
+            is_small,
             samples: [None; 3],
             estimate: None,
             launches: 0,
@@ -105,9 +116,6 @@ impl Timings {
                 class.samples.rotate_right(1);
                 class.samples[0] = Some(nanos);
                 class.estimate = class.samples.into_iter().flatten().min();
-                if crate::backend::cuda::x("EST") && class.launches < 8 {
-                    eprintln!("EST {:?} {nanos}", id);
-                }
             }
             Sample::Batch { classes, expected } if is_far_longer(nanos, *expected) => {
                 for id in classes {

@@ -13,12 +13,17 @@ const TARGET_CHUNKS: usize = 32;
 
 impl Planner {
     /// The length of a chunk along the launch's first axis, if cutting pays.
-    #[inline]
+    #[inline(always)]
     pub(super) fn chunk_length(&self, launch: &Launch, accesses: &[Access]) -> Option<usize> {
         // Even with very wide elements, fewer work-items than this are not worth cutting.
         if self.compute == Space::Host || launch.extent().iter().product::<u64>() < 1 << 14 {
             return None;
         }
+        self.large_chunk_length(launch, accesses)
+    }
+
+    #[inline(never)]
+    fn large_chunk_length(&self, launch: &Launch, accesses: &[Access]) -> Option<usize> {
         let (mut upload_bytes, mut widest) = (0, 0);
         for binding in launch.bindings.iter().filter(|binding| binding.own) {
             let access = &accesses[usize::from(binding.access)];
@@ -71,7 +76,9 @@ impl Planner {
             }
             let (mut chunk, mut deps) = (launch.clone(), Deps::from(hazards));
             (chunk.record[ORIGIN], chunk.record[EXTENT]) = (start as u64, (end - start) as u64);
-            self.prepare(&parts, Some(&mut chunk), &mut deps);
+            for (index, part) in parts.iter().enumerate() {
+                self.prepare(part, index, Some(&mut chunk), &mut deps, hazards.len());
+            }
             let id = self.insert_with(parts.clone(), Work { deps, action: Action::Launch(chunk) });
             parts.iter().for_each(|part| self.note_write(id, part, Space::Device));
             chunks.push(id);

@@ -29,6 +29,14 @@ enum Replica {
     After(NodeId),
 }
 
+impl Replica {
+    /// Whether a reader's own edges are all that it needs.
+    #[inline]
+    fn is_covered_by_hazards(self) -> bool {
+        self == Self::Current || matches!(self, Self::After(node) if !node.is_inserted())
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Replicas {
     by_space: [Replica; 2],
@@ -102,7 +110,7 @@ impl Planner {
 
     /// Inserts what the task needs and adds that to its dependencies. A launch that is cut into
     /// chunks becomes a join of them.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn plan(&mut self, task: NodeId, accesses: &[Access], work: &mut Work) {
         let Work { deps, action } = work;
         match action {
@@ -118,7 +126,7 @@ impl Planner {
             Action::HostTask(_) | Action::Guard(_) => {
                 for access in accesses {
                     if access.mode.reads() {
-                        self.make_current(access, Space::Host, deps);
+                        self.fetch(access, Space::Host, deps);
                     }
                     self.note_write(task, access, Space::Host);
                 }
@@ -127,38 +135,55 @@ impl Planner {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn plan_on_device(
         &mut self,
         task: NodeId,
         accesses: &[Access],
-        launch: Option<&mut Launch>,
+        mut launch: Option<&mut Launch>,
         deps: &mut Deps,
     ) {
-        self.prepare(accesses, launch, deps);
-        for access in accesses {
-            self.note_write(task, access, self.compute);
+        let (hazards, compute) = (deps.len(), self.compute);
+        for (index, access) in accesses.iter().enumerate() {
+            // The usual access: all of a buffer that a task left where kernels run.
+            if access.part.is_none()
+                && let Some(replicas) = self.buffers[access.buffer.index()].replicas.uniform()
+                && replicas.get(compute).is_covered_by_hazards()
+                && (access.mode.reads()
+                    || launch.as_deref_mut().is_some_and(|launch| zero_in_kernel(launch, index)))
+            {
+                if access.mode.writes() {
+                    *replicas = Replicas::written(compute, task);
+                }
+                continue;
+            }
+            self.prepare(access, index, launch.as_deref_mut(), deps, hazards);
+            self.note_write(task, access, compute);
         }
     }
 
-    /// Gives every access its starting content where kernels run.
-    #[inline]
-    fn prepare(&mut self, accesses: &[Access], mut launch: Option<&mut Launch>, deps: &mut Deps) {
-        let hazards = deps.len();
-        for (index, access) in accesses.iter().enumerate() {
-            let starts_as_zeros = match access.mode {
-                Mode::Read => false,
-                Mode::Write => self.is_pristine_and_absent(access),
-                Mode::Discard => true,
-            };
-            if !starts_as_zeros {
-                self.make_current(access, self.compute, deps);
-            } else if !launch.as_deref_mut().is_some_and(|launch| zero_in_kernel(launch, index))
-                && !access.is_empty()
-            {
-                let zero = self.insert(access.clone(), Action::Zero, deps[..hazards].into());
-                deps.push(zero);
-            }
+    /// Gives an access its starting content where kernels run. The first `hazards` dependencies are
+    /// the task's own.
+    #[inline(never)]
+    fn prepare(
+        &mut self,
+        access: &Access,
+        index: usize,
+        launch: Option<&mut Launch>,
+        deps: &mut Deps,
+        hazards: usize,
+    ) {
+        let starts_as_zeros = match access.mode {
+            Mode::Read => false,
+            Mode::Write => self.is_pristine_and_absent(access),
+            Mode::Discard => true,
+        };
+        if !starts_as_zeros {
+            self.fetch(access, self.compute, deps);
+        } else if !launch.is_some_and(|launch| zero_in_kernel(launch, index)) && !access.is_empty()
+        {
+            let zero = self.insert(access.clone(), Action::Zero, deps[..hazards].into());
+            deps.push(zero);
         }
     }
 
@@ -176,16 +201,6 @@ impl Planner {
         all
     }
 
-    #[inline]
-    fn make_current(&mut self, access: &Access, space: Space, deps: &mut Deps) {
-        let map = &mut self.buffers[access.buffer.index()].replicas;
-        match map.uniform().map(|replicas| replicas.get(space)) {
-            Some(Replica::Current) => {}
-            Some(Replica::After(task)) if !task.is_inserted() => {}
-            _ => self.fetch(access, space, deps),
-        }
-    }
-
     /// Inserts the copies for the stale boxes of an access, and depends on those under way.
     fn fetch(&mut self, access: &Access, space: Space, deps: &mut Deps) {
         let buffer = access.buffer;
@@ -197,11 +212,11 @@ impl Planner {
             match replicas.get(space) {
                 Replica::Stale => stale.add(region, replicas.source_for(space), replicas.pristine),
                 Replica::After(node) if node.is_inserted() => deps.push(node),
-                // The task's own edges cover other tasks.
                 _ => {}
             }
         });
-        map.spend(visited);
+        // A whole copy that has finished is worth forgetting at once, for the quick path.
+        map.spend(if access.part.is_none() { 16 * visited } else { visited });
         if map.wants_compaction() {
             self.crowded.push(buffer);
         }

@@ -124,8 +124,8 @@ impl Recorder {
         form: &Form,
     ) {
         let dispatch = match form {
-            Form::Single => Dispatch::Alone,
-            Form::Batch => Dispatch::Merged,
+            Form::Single | Form::RoundTrip => Dispatch::Alone,
+            Form::Merged { .. } | Form::Sequence => Dispatch::Merged,
             Form::Graph { .. } => Dispatch::Graph,
         };
         for &step in nodes.filter_map(|node| self.steps.get(&node)) {

@@ -56,14 +56,11 @@ impl Compiler {
             return Err(ErrorKind::NoCompiler.into());
         }
         // Rust never fuses a multiplication with an addition, and the back ends must agree.
-        let mut options = vec![
+        let options = vec![
             format!("--gpu-architecture=sm_{architecture}"),
             "--fmad=false".into(),
             "--std=c++17".into(),
         ];
-        if super::x("EARLY") {
-            options.push("-DAB_EARLY".into());
-        }
         Ok(Self {
             version: major * 1000 + minor * 10,
             options,

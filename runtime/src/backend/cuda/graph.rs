@@ -5,10 +5,10 @@ use std::ptr::{null, null_mut};
 
 use cudarc::driver::sys;
 
+use super::control::LaunchParameter;
 use super::driver::cu;
-use super::faults::LogParameter;
 use super::module::{Geometry, Module};
-use crate::backend::{Call, GraphNodes};
+use crate::backend::Call;
 use crate::error::Result;
 use crate::ir::KernelId;
 
@@ -16,22 +16,7 @@ struct Node {
     handle: sys::CUgraphNode,
     /// As the executable has them now.
     kernel: KernelId,
-    records: Vec<u64>,
-}
-
-impl Node {
-    /// Takes on the calls, and says whether they differ from those before.
-    fn update(&mut self, calls: &[Call<'_>]) -> bool {
-        let len = calls[0].record.len();
-        let same = self.kernel == calls[0].kernel
-            && self.records.chunks(len).eq(calls.iter().map(|call| call.record));
-        if !same {
-            self.kernel = calls[0].kernel;
-            self.records.clear();
-            calls.iter().for_each(|call| self.records.extend_from_slice(call.record));
-        }
-        !same
-    }
+    record: Vec<u64>,
 }
 
 pub(super) struct Graph {
@@ -42,7 +27,7 @@ pub(super) struct Graph {
     /// A first node that stores the launch's first serial, if any kernel can fault. Patching it
     /// alone spares patching a serial into every node.
     begin: Option<(sys::CUgraphNode, sys::CUfunction)>,
-    log: LogParameter,
+    shared: LaunchParameter,
 }
 
 fn node_parameters(
@@ -69,34 +54,29 @@ impl Graph {
     /// With `overlap`, a kernel starts while its predecessors end, and waits for them on the device.
     pub(super) fn build(
         modules: &[Option<Module>],
-        nodes: GraphNodes<'_>,
+        calls: &[Call<'_>],
         edges: &[(u32, u32)],
-        log: LogParameter,
+        shared: LaunchParameter,
         overlap: bool,
     ) -> Result<Self> {
-        let mut table = Vec::new();
         // SAFETY: the driver copies the parameters, and the edge arrays have the length given.
         unsafe {
             let graph = cu!(cuGraphCreate(=> 0))?;
             let mut built =
-                Self { graph, executable: null_mut(), nodes: Vec::new(), begin: None, log };
+                Self { graph, executable: null_mut(), nodes: Vec::new(), begin: None, shared };
             let add = |node: &sys::CUDA_KERNEL_NODE_PARAMS| cu!(cuGraphAddKernelNode_v2(=> graph, null(), 0, node));
-            for calls in nodes.iter() {
-                let handle = built.with_parameters(
-                    modules,
-                    calls,
-                    nodes.are_merged().then_some(&mut table),
-                    add,
-                )?;
-                let mut node = Node { handle, kernel: calls[0].kernel, records: Vec::new() };
-                node.update(calls);
-                built.nodes.push(node);
+            for call in calls {
+                let handle = built.with_parameters(modules, call, add)?;
+                built.nodes.push(Node {
+                    handle,
+                    kernel: call.kernel,
+                    record: call.record.to_vec(),
+                });
             }
             let handle = |index: u32| built.nodes[index as usize].handle;
             let (mut from, mut to): (Vec<_>, Vec<_>) =
                 edges.iter().map(|&(from, to)| (handle(from), handle(to))).unzip();
-            if let Some(module) = nodes
-                .calls
+            if let Some(module) = calls
                 .iter()
                 .map(|call| super::module(modules, call))
                 .find(|module| module.can_fault)
@@ -137,14 +117,13 @@ impl Graph {
     fn with_parameters<R>(
         &self,
         modules: &[Option<Module>],
-        calls: &[Call<'_>],
-        table: Option<&mut Vec<u64>>,
+        call: &Call<'_>,
         apply: impl FnOnce(&sys::CUDA_KERNEL_NODE_PARAMS) -> R,
     ) -> R {
-        let module = super::module(modules, &calls[0]);
+        let (module, calls) = (super::module(modules, call), std::slice::from_ref(call));
         apply(&node_parameters(
-            module.geometry(calls, table.is_some()),
-            &mut module.parameters(&self.log, calls, table),
+            module.geometry(calls),
+            &mut module.parameters(&self.shared, calls, &mut Vec::new()),
         ))
     }
 
@@ -154,7 +133,7 @@ impl Graph {
         mut first_serial: u32,
         apply: impl FnOnce(&sys::CUDA_KERNEL_NODE_PARAMS) -> R,
     ) -> R {
-        let mut base = self.log.base;
+        let mut base = self.shared.base;
         let geometry = Geometry { function, grid: [1; 3], block: [1; 3] };
         apply(&node_parameters(
             geometry,
@@ -169,7 +148,7 @@ impl Graph {
     pub(super) unsafe fn launch(
         &mut self,
         modules: &[Option<Module>],
-        nodes: GraphNodes<'_>,
+        calls: &[Call<'_>],
         first_serial: u32,
         stream: sys::CUstream,
     ) -> Result<()> {
@@ -181,11 +160,12 @@ impl Graph {
                     cu!(cuGraphExecKernelNodeSetParams_v2(executable, handle, node))
                 }
             };
-            let mut table = Vec::new();
-            for (index, calls) in nodes.iter().enumerate() {
-                if self.nodes[index].update(calls) {
-                    let table = nodes.are_merged().then_some(&mut table);
-                    self.with_parameters(modules, calls, table, patch(self.nodes[index].handle))?;
+            for (index, call) in calls.iter().enumerate() {
+                let node = &mut self.nodes[index];
+                if node.kernel != call.kernel || node.record != call.record {
+                    node.kernel = call.kernel;
+                    call.record.clone_into(&mut node.record);
+                    self.with_parameters(modules, call, patch(self.nodes[index].handle))?;
                 }
             }
             if let Some((handle, function)) = self.begin {

@@ -6,46 +6,29 @@
 
 mod cache;
 mod compiler;
+mod control;
 mod driver;
-mod faults;
 mod graph;
 mod module;
 mod transfer;
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
 
 pub(crate) use compiler::Compiler;
+use control::{BASE_WORDS, Control, Signal};
 use cudarc::driver::sys::{self, CUdevice_attribute, CUevent_flags, CUresult};
 use driver::{check, cu};
-use faults::{BASE_WORDS, FaultLog};
 use graph::Graph;
 use module::{Geometry, Module};
 use rustc_hash::FxHashMap;
 
-use super::{Backend, Call, EventId, Expected, GraphNodes, Kernel, Properties, SERIALS_PER_STREAM};
+use super::{Backend, Call, EventId, Expected, Kernel, Properties, Transfer};
 use crate::error::{ErrorKind, Result};
 use crate::ir::{KernelId, Space};
 use crate::kernel::abi::Fault;
 use crate::lower::{Batching, GraphId, Nanos};
 use crate::region::Span;
-
-pub(crate) fn xn(name: &str) -> Option<u32> {
-    static X: std::sync::LazyLock<Vec<(String, u32)>> = std::sync::LazyLock::new(|| {
-        std::env::var("AB_X")
-            .unwrap_or_default()
-            .split(',')
-            .map(|p| {
-                let (a, b) = p.split_once('=').unwrap_or((p, "1"));
-                (a.to_owned(), b.parse().unwrap())
-            })
-            .collect()
-    });
-    X.iter().find(|(n, _)| n == name).map(|p| p.1)
-}
-pub(crate) fn x(name: &str) -> bool {
-    xn(name).is_some()
-}
 
 /// The driver has eight hardware queues by default; more streams would share them.
 const POOL_STREAMS: usize = 8;
@@ -81,6 +64,14 @@ struct Stream {
     handle: sys::CUstream,
     /// The last thing on it is a brief kernel, which the next one may overlap.
     ends_in_brief_kernel: bool,
+    /// The last thing on it raises this.
+    signal: Option<Signal>,
+}
+
+struct Event {
+    handle: sys::CUevent,
+    /// Tells of completion about a microsecond before the driver does.
+    signal: Option<Signal>,
 }
 
 pub(crate) struct Cuda {
@@ -90,11 +81,11 @@ pub(crate) struct Cuda {
     /// kernels, but waiting blocks take room, so it is only for brief ones.
     can_overlap: bool,
     streams: [Stream; STREAMS],
-    events: Vec<sys::CUevent>,
+    events: Vec<Event>,
     graphs: FxHashMap<GraphId, Graph>,
     graphs_built: usize,
     modules: Vec<Option<Module>>,
-    faults: FaultLog,
+    control: Control,
     table: Vec<u64>,
     // Last, so that it is dropped last.
     context: Context,
@@ -129,12 +120,13 @@ impl Cuda {
             let cuda = Self {
                 name: CStr::from_ptr(name.as_ptr()).to_string_lossy().into_owned(),
                 can_overlap: architecture >= 90,
-                streams: [Stream { handle: null_mut(), ends_in_brief_kernel: false }; STREAMS],
+                streams: [Stream { handle: null_mut(), ends_in_brief_kernel: false, signal: None };
+                    STREAMS],
                 events: Vec::new(),
                 graphs: FxHashMap::default(),
                 graphs_built: 0,
                 modules: Vec::new(),
-                faults: FaultLog::default(),
+                control: Control::default(),
                 table: Vec::new(),
                 context: Context { device, handle: cu!(cuDevicePrimaryCtxRetain(=> device))? },
             };
@@ -145,7 +137,7 @@ impl Cuda {
     /// The stream, for something that is about to be put on it.
     fn stream(&mut self, index: usize) -> Result<sys::CUstream> {
         let stream = &mut self.streams[index];
-        stream.ends_in_brief_kernel = false;
+        (stream.ends_in_brief_kernel, stream.signal) = (false, None);
         if stream.handle.is_null() {
             // SAFETY: the call has no preconditions.
             stream.handle = unsafe {
@@ -156,7 +148,40 @@ impl Cuda {
     }
 
     fn event(&self, event: EventId) -> sys::CUevent {
-        self.events[event.0 as usize]
+        self.events[event.0 as usize].handle
+    }
+
+    /// # Safety
+    /// The parameters must be those that `entry.cu` declares for the function, with valid addresses.
+    unsafe fn enqueue(
+        &mut self,
+        stream: usize,
+        Geometry { function, grid, block }: Geometry,
+        parameters: &mut [*mut c_void],
+        brief: bool,
+    ) -> Result<()> {
+        let overlap = self.can_overlap && brief && self.streams[stream].ends_in_brief_kernel;
+        let mut attribute = sys::CUlaunchAttribute {
+            id: sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+            pad: [0; 4],
+            value: sys::CUlaunchAttributeValue { programmaticStreamSerializationAllowed: 1 },
+        };
+        let config = sys::CUlaunchConfig {
+            gridDimX: grid[0],
+            gridDimY: grid[1],
+            gridDimZ: grid[2],
+            blockDimX: block[0],
+            blockDimY: block[1],
+            blockDimZ: block[2],
+            sharedMemBytes: 0,
+            hStream: self.stream(stream)?,
+            attrs: &mut attribute,
+            numAttrs: overlap.into(),
+        };
+        // SAFETY: a brief kernel waits for the one before it, and the caller vouches for the rest.
+        unsafe { cu!(cuLaunchKernelEx(&config, function, parameters.as_mut_ptr(), null_mut())) }?;
+        self.streams[stream].ends_in_brief_kernel = brief;
+        Ok(())
     }
 }
 
@@ -178,9 +203,7 @@ impl Backend for Cuda {
 
     fn load(&mut self, id: KernelId, kernel: &Kernel) -> Result<()> {
         self.modules.push(None);
-        if kernel.translation.can_fault {
-            self.faults.allocate(STREAMS * SERIALS_PER_STREAM as usize)?;
-        }
+        self.control.prepare(kernel.translation.can_fault)?;
         self.modules[id.index()] = Some(Module::load(kernel)?);
         Ok(())
     }
@@ -223,49 +246,61 @@ impl Backend for Cuda {
         calls: &[Call<'_>],
         expected: Expected,
     ) -> Result<()> {
-        let overlap = self.can_overlap
-            && expected.brief
-            && self.streams[stream].ends_in_brief_kernel
-            && !x("NOSPDL");
-        let handle = self.stream(stream)?;
-        let (module, log) =
-            (module(&self.modules, &calls[0]), self.faults.parameter(0, expected.brief));
-        let Geometry { function, grid, block } = module.geometry(calls, calls.len() > 1);
-        let mut parameters =
-            module.parameters(&log, calls, (calls.len() > 1).then_some(&mut self.table));
-        let mut attribute = sys::CUlaunchAttribute {
-            id: sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-            pad: [0; 4],
-            value: sys::CUlaunchAttributeValue { programmaticStreamSerializationAllowed: 1 },
-        };
-        let config = sys::CUlaunchConfig {
-            gridDimX: grid[0],
-            gridDimY: grid[1],
-            gridDimZ: grid[2],
-            blockDimX: block[0],
-            blockDimY: block[1],
-            blockDimZ: block[2],
-            sharedMemBytes: 0,
-            hStream: handle,
-            attrs: &mut attribute,
-            numAttrs: overlap.into(),
-        };
-        // SAFETY: the parameters are those that `entry.cu` declares, and every entry point waits
-        // for the kernel before it. The caller vouches for the addresses.
-        unsafe { cu!(cuLaunchKernelEx(&config, function, parameters.as_mut_ptr(), null_mut())) }?;
-        self.streams[stream].ends_in_brief_kernel = expected.brief;
+        let module = module(&self.modules, &calls[0]);
+        let geometry = module.geometry(calls);
+        let has_steps = calls[calls.len() - 1].after > 0;
+        let counted_blocks = if has_steps { geometry.grid.iter().product() } else { 0 };
+        let mut shared = self.control.parameter(0, expected.brief);
+        if has_steps {
+            shared = self.control.with_counters(shared, stream);
+        }
+        let mut parameters = module.parameters(&shared, calls, &mut self.table);
+        // SAFETY: the module gave the parameters, and the caller vouches for the addresses.
+        unsafe { self.enqueue(stream, geometry, &mut parameters, expected.brief) }?;
+        self.control.count(stream, counted_blocks);
         Ok(())
     }
 
-    unsafe fn copy(
+    unsafe fn round_trip(
         &mut self,
         stream: usize,
-        space: Space,
-        destination: Span,
-        source: Span,
+        [mut upload, download]: [Option<Transfer>; 2],
+        call: Call<'_>,
+        expected: Expected,
     ) -> Result<()> {
+        let module = module(&self.modules, &call);
+        let mut geometry = Geometry { function: module.round_trip, ..module.geometry(&[call]) };
+        // SAFETY: the parameters are those of `ab_round_trip`, and the contracts are the same.
+        unsafe {
+            if geometry.function.is_null() {
+                return super::round_trip_in_turn(self, stream, [upload, download], call, expected);
+            }
+            // Several blocks would all have to wait for the upload.
+            let blocks: u32 = geometry.grid.iter().product();
+            upload
+                .take_if(|_| blocks > 1)
+                .into_iter()
+                .try_for_each(|upload| self.copy(stream, upload))?;
+            // A kernel of a few work-items still needs threads for its copies.
+            geometry.block[0] = module::BLOCK_THREADS as u32 / geometry.block[1];
+            let signal = self.control.next_signal(stream);
+            let shared = self.control.with_counters(self.control.parameter(0, true), stream);
+            let trip = signal.parameter([upload, download]);
+            let parameters = [
+                (&raw const shared).cast::<c_void>(),
+                call.record.as_ptr().cast(),
+                (&raw const trip).cast(),
+            ];
+            self.enqueue(stream, geometry, &mut parameters.map(<*const c_void>::cast_mut), true)?;
+            self.control.count(stream, if blocks > 1 { blocks } else { 0 });
+            self.streams[stream].signal = Some(signal);
+        }
+        Ok(())
+    }
+
+    unsafe fn copy(&mut self, stream: usize, transfer: Transfer) -> Result<()> {
         // SAFETY: the contracts are the same.
-        unsafe { transfer::copy(self.stream(stream)?, space, destination, source) }
+        unsafe { transfer::copy(self.stream(stream)?, transfer) }
     }
 
     unsafe fn zero(&mut self, stream: usize, span: Span) -> Result<()> {
@@ -280,11 +315,13 @@ impl Backend for Cuda {
             CUevent_flags::CU_EVENT_DISABLE_TIMING
         };
         // SAFETY: the call has no preconditions.
-        self.events.push(unsafe { cu!(cuEventCreate(=> flags as u32)) }?);
+        let handle = unsafe { cu!(cuEventCreate(=> flags as u32)) }?;
+        self.events.push(Event { handle, signal: None });
         Ok(EventId(self.events.len() as u64 - 1))
     }
 
     fn record(&mut self, stream: usize, event: EventId) -> Result<()> {
+        self.events[event.0 as usize].signal = self.streams[stream].signal;
         // SAFETY: both objects live as long as `self`.
         unsafe { cu!(cuEventRecord(self.event(event), self.stream(stream)?)) }
     }
@@ -295,6 +332,11 @@ impl Backend for Cuda {
     }
 
     fn query(&mut self, event: EventId) -> Result<bool> {
+        // SAFETY: the signal came from `self.control`.
+        if self.events[event.0 as usize].signal.is_some_and(|signal| unsafe { signal.is_raised() })
+        {
+            return Ok(true);
+        }
         // SAFETY: the event lives as long as `self`.
         match unsafe { sys::cuEventQuery(self.event(event)) } {
             CUresult::CUDA_ERROR_NOT_READY => Ok(false),
@@ -311,24 +353,16 @@ impl Backend for Cuda {
 
     fn take_fault(&mut self, stream: usize, serial: u32) -> Option<Fault> {
         // SAFETY: the executor asks only about finished launches of kernels that can fault.
-        let fault = unsafe { self.faults.take(serial, self.streams[stream].handle) };
+        let fault = unsafe { self.control.take_fault(serial, self.streams[stream].handle) };
         self.streams[stream].ends_in_brief_kernel &= fault.is_none();
         fault
     }
 
-    fn build_graph(
-        &mut self,
-        id: GraphId,
-        nodes: GraphNodes<'_>,
-        edges: &[(u32, u32)],
-    ) -> Result<()> {
+    fn build_graph(&mut self, id: GraphId, calls: &[Call<'_>], edges: &[(u32, u32)]) -> Result<()> {
         // Far fewer graphs than words are ever cached or in flight.
         self.graphs_built += 1;
-        let log = self.faults.parameter(1 + self.graphs_built % (BASE_WORDS - 1), true);
-        self.graphs.insert(
-            id,
-            Graph::build(&self.modules, nodes, edges, log, self.can_overlap && !x("NOGPDL"))?,
-        );
+        let log = self.control.parameter(1 + self.graphs_built % (BASE_WORDS - 1), true);
+        self.graphs.insert(id, Graph::build(&self.modules, calls, edges, log, self.can_overlap)?);
         Ok(())
     }
 
@@ -336,13 +370,13 @@ impl Backend for Cuda {
         &mut self,
         stream: usize,
         id: GraphId,
-        nodes: GraphNodes<'_>,
+        calls: &[Call<'_>],
         first_serial: u32,
     ) -> Result<()> {
         let stream = self.stream(stream)?;
         let graph = self.graphs.get_mut(&id).ok_or_else(super::no_graph)?;
         // SAFETY: lowering reuses an id only for nodes that fit, and the contracts are the same.
-        unsafe { graph.launch(&self.modules, nodes, first_serial, stream) }
+        unsafe { graph.launch(&self.modules, calls, first_serial, stream) }
     }
 
     fn destroy_graph(&mut self, id: GraphId) {
@@ -355,9 +389,9 @@ impl Drop for Cuda {
         self.context.make_current();
         // SAFETY: these objects are ours, and nothing uses them again.
         unsafe {
-            self.events.iter().for_each(|&event| drop(cu!(cuEventDestroy_v2(event))));
+            self.events.iter().for_each(|event| drop(cu!(cuEventDestroy_v2(event.handle))));
             for stream in self.streams.iter().filter(|stream| !stream.handle.is_null()) {
-                // Only the reset of a fault's claim can still be on it.
+                // The reset of a fault's claim, or the end of a kernel that has signalled, may be left.
                 let _ = cu!(cuStreamSynchronize(stream.handle));
                 let _ = cu!(cuStreamDestroy_v2(stream.handle));
             }

@@ -5,25 +5,27 @@ use std::ptr::null_mut;
 
 use cudarc::driver::sys;
 
+use super::control::LaunchParameter;
 use super::driver::cu;
-use super::faults::LogParameter;
 use crate::backend::{Call, Kernel};
 use crate::error::Result;
-use crate::kernel::abi::EXTENT;
+use crate::kernel::abi::{EXTENT, TAG};
 use crate::kernel::program::table_records;
 
 /// As `entry.cu` promises in its launch bounds.
-const BLOCK_THREADS: u64 = 256;
+pub(super) const BLOCK_THREADS: u64 = 256;
 /// A block this wide still reads whole cache lines, and shares more rows with itself.
 const TILE_WIDTH: u64 = 64;
 const AMPLE_BLOCKS: u64 = 8192;
-const ITEMS_PER_THREAD: u32 = 8;
+const ITEMS_PER_THREAD: u64 = 16;
 const MAX_GRID: [u64; 3] = [i32::MAX as u64, 65_535, 65_535];
 
 pub(super) struct Module {
     handle: sys::CUmodule,
     single: sys::CUfunction,
     merged: sys::CUfunction,
+    /// Null if a record leaves no room for its further parameter.
+    pub(super) round_trip: sys::CUfunction,
     /// Sets a graph's first serial.
     pub(super) begin: sys::CUfunction,
     rank: usize,
@@ -48,6 +50,7 @@ impl Module {
                 handle,
                 single: null_mut(),
                 merged: null_mut(),
+                round_trip: null_mut(),
                 begin: null_mut(),
                 rank: kernel.def.rank,
                 table_words: words * table_records(words),
@@ -60,11 +63,14 @@ impl Module {
             };
             (module.single, module.merged, module.begin) =
                 (function(c"ab_single")?, function(c"ab_merged")?, function(c"ab_begin")?);
+            if table_records(words) > 1 {
+                module.round_trip = function(c"ab_round_trip")?;
+            }
             Ok(module)
         }
     }
 
-    pub(super) fn geometry(&self, calls: &[Call<'_>], merged: bool) -> Geometry {
+    pub(super) fn geometry(&self, calls: &[Call<'_>]) -> Geometry {
         let mut extent = [1; 3];
         for call in calls {
             let lengths = call.record[EXTENT..EXTENT + self.rank].iter().rev();
@@ -73,44 +79,48 @@ impl Module {
         let [columns, rows, _] = extent;
         let height = rows
             .next_power_of_two()
-            .min(BLOCK_THREADS / columns.next_power_of_two().min(super::xn("TILE").map_or(TILE_WIDTH, u64::from)));
+            .min(BLOCK_THREADS / columns.next_power_of_two().min(TILE_WIDTH));
         let block = [columns.next_power_of_two().min(BLOCK_THREADS / height), height, 1];
         let mut grid: [u32; 3] = std::array::from_fn(|axis| {
             extent[axis].div_ceil(block[axis]).min(MAX_GRID[axis]) as u32
         });
         // Once the device is full several times over, each thread takes a few work-items, which
         // spreads the cost of starting it.
-        let most = super::xn("ITEMS").unwrap_or(ITEMS_PER_THREAD);
+
         let blocks = grid.iter().map(|&blocks| u64::from(blocks)).product::<u64>();
-        let mut spare = (blocks / AMPLE_BLOCKS).clamp(1, most.into()) as u32;
+        let mut spare = (blocks / AMPLE_BLOCKS).clamp(1, ITEMS_PER_THREAD) as u32;
         for blocks in &mut grid {
             let step = spare.min(*blocks);
             (*blocks, spare) = (blocks.div_ceil(step), spare / step);
         }
         let mut function = self.single;
-        if merged {
+        if calls.len() > 1 {
             (function, grid[2]) = (self.merged, calls.len() as u32);
         }
         Geometry { function, grid, block: block.map(|threads| threads as u32) }
     }
 
-    /// The parameter list, which points into `log`, and into `calls` or, for a merged launch,
+    /// The parameter list, which points into `shared`, and into `calls` or, for a merged launch,
     /// `table`.
     pub(super) fn parameters(
         &self,
-        log: &LogParameter,
+        shared: &LaunchParameter,
         calls: &[Call<'_>],
-        table: Option<&mut Vec<u64>>,
+        table: &mut Vec<u64>,
     ) -> [*mut c_void; 2] {
         let mut words = calls[0].record;
-        if let Some(table) = table {
+        if calls.len() > 1 {
             table.clear();
-            calls.iter().for_each(|call| table.extend_from_slice(call.record));
+            for call in calls {
+                let tag = table.len() + TAG;
+                table.extend_from_slice(call.record);
+                table[tag] |= u64::from(call.after) << 24;
+            }
             // The driver reads the whole of the declared parameter.
             table.resize(self.table_words, 0);
             words = table;
         }
-        [std::ptr::from_ref(log).cast_mut().cast(), words.as_ptr().cast_mut().cast()]
+        [std::ptr::from_ref(shared).cast_mut().cast(), words.as_ptr().cast_mut().cast()]
     }
 }
 

@@ -3,6 +3,7 @@
 use cudarc::driver::sys::{self, CUmemorytype};
 
 use super::driver::cu;
+use crate::backend::Transfer;
 use crate::error::Result;
 use crate::ir::Space;
 use crate::region::Span;
@@ -14,9 +15,7 @@ const MAX_PITCH: usize = i32::MAX as usize;
 /// As for [`Backend::copy`](crate::backend::Backend::copy).
 pub(super) unsafe fn copy(
     stream: sys::CUstream,
-    into: Space,
-    destination: Span,
-    source: Span,
+    Transfer { into, destination, source }: Transfer,
 ) -> Result<()> {
     let as_one = destination.is_contiguous() && source.is_contiguous();
     if as_one || destination.row_pitch.max(source.row_pitch) > MAX_PITCH {

@@ -10,7 +10,7 @@ use super::races::{Actor, Clock, Races, join};
 use super::{SimulatedCall, Simulator};
 use crate::backend::host_launch::HostLaunch;
 use crate::backend::{
-    Backend, Call, EventId, Expected, Footprint, GraphNodes, Kernel, MAX_STREAMS, Properties,
+    Backend, Call, EventId, Expected, Footprint, Kernel, MAX_STREAMS, Properties, Transfer,
     host_memory,
 };
 use crate::error::{Error, ErrorKind, Result};
@@ -154,42 +154,32 @@ impl Machine {
         self.check(verdict)
     }
 
-    /// Each node is one launch, merged or not. `ancestors` is empty where there is only one.
+    /// `ancestors` holds, for each call, those that it is ordered after.
     fn enqueue_launches(
         &mut self,
         stream: usize,
-        nodes: GraphNodes<'_>,
+        calls: &[Call<'_>],
         ancestors: &[FxHashSet<usize>],
         first_serial: u32,
     ) -> Result<()> {
-        let (mut launches, mut node_of, mut ends) = (Vec::new(), Vec::new(), Vec::new());
-        for (node, calls) in nodes.iter().enumerate() {
-            self.require(
-                calls.iter().all(|call| call.kernel == calls[0].kernel),
-                "a merged launch mixes kernels",
-            )?;
-            let before = ancestors.get(node);
-            // A random time after each ancestor's gives a random order that respects the edges.
-            let ready = before.into_iter().flatten().map(|&other| ends[other]).max().unwrap_or(0);
-            ends.push(ready + self.rng.u64(1..1000));
-            for call in calls {
-                let mut launch = HostLaunch::new(self.kernels[call.kernel.index()].0, call.record);
-                launch.serial += first_serial;
-                for &footprint in call.footprints {
-                    let follows = |member: usize| {
-                        before.is_some_and(|before| before.contains(&node_of[member]))
-                    };
-                    self.access(stream, launch.def.name, launches.len(), footprint, follows)?;
-                }
-                let nanos = if self.is_stalled(&launch) {
-                    1_000_000_000
-                } else {
-                    4_000 + launch.items() as Nanos / 100
-                };
-                self.streams[stream].nanos += nanos;
-                node_of.push(node);
-                launches.push((self.rng.u64(ready + 1..=ends[node]), launch));
+        let mut launches: Vec<(u64, HostLaunch)> = Vec::new();
+        for (call, before) in calls.iter().zip(ancestors) {
+            let mut launch = HostLaunch::new(self.kernels[call.kernel.index()].0, call.record);
+            launch.serial += first_serial;
+            for &footprint in call.footprints {
+                self.access(stream, launch.def.name, launches.len(), footprint, |other| {
+                    before.contains(&other)
+                })?;
             }
+            let nanos = if self.is_stalled(&launch) {
+                1_000_000_000
+            } else {
+                4_000 + launch.items() as Nanos / 100
+            };
+            self.streams[stream].nanos += nanos;
+            // A random time after each ancestor's gives a random order that respects the edges.
+            let ready = before.iter().map(|&other| launches[other].0).max().unwrap_or(0);
+            launches.push((ready + self.rng.u64(1..1000), launch));
         }
         launches.sort_by_key(|&(time, _)| time);
         self.enqueue(
@@ -199,8 +189,8 @@ impl Machine {
         Ok(())
     }
 
-    fn can_fault(&self, nodes: GraphNodes<'_>) -> bool {
-        nodes.calls.iter().any(|call| self.kernels[call.kernel.index()].1)
+    fn can_fault(&self, calls: &[Call<'_>]) -> bool {
+        calls.iter().any(|call| self.kernels[call.kernel.index()].1)
     }
 
     fn require(&mut self, holds: bool, violation: &str) -> Result<()> {
@@ -289,15 +279,18 @@ impl Backend for Machine {
         } else {
             SimulatedCall::MergedLaunch
         })?;
-        self.enqueue_launches(stream, GraphNodes { calls, lengths: &[calls.len()] }, &[], 0)
+        self.require(
+            calls.iter().all(|call| call.kernel == calls[0].kernel),
+            "a merged launch mixes kernels",
+        )?;
+        let ancestors: Vec<_> = calls.iter().map(|call| (0..call.after.into()).collect()).collect();
+        self.enqueue_launches(stream, calls, &ancestors, 0)
     }
 
     unsafe fn copy(
         &mut self,
         stream: usize,
-        _: Space,
-        destination: Span,
-        source: Span,
+        Transfer { destination, source, .. }: Transfer,
     ) -> Result<()> {
         self.begin(SimulatedCall::Copy)?;
         for (span, writes) in [(source, false), (destination, true)] {
@@ -349,15 +342,10 @@ impl Backend for Machine {
         self.faults.remove(&serial)
     }
 
-    fn build_graph(
-        &mut self,
-        id: GraphId,
-        nodes: GraphNodes<'_>,
-        edges: &[(u32, u32)],
-    ) -> Result<()> {
+    fn build_graph(&mut self, id: GraphId, calls: &[Call<'_>], edges: &[(u32, u32)]) -> Result<()> {
         self.begin(SimulatedCall::BuildGraph)?;
         let mut graph = DiGraph::<(), ()>::from_edges(edges);
-        (graph.node_count()..nodes.iter().count()).for_each(|_| _ = graph.add_node(()));
+        (graph.node_count()..calls.len()).for_each(|_| _ = graph.add_node(()));
         let reversed = Reversed(&graph);
         let ancestors_of = |node| {
             Dfs::new(reversed, node)
@@ -367,7 +355,7 @@ impl Backend for Machine {
                 .collect()
         };
         let ancestors = graph.node_indices().map(ancestors_of).collect();
-        let can_fault = self.can_fault(nodes);
+        let can_fault = self.can_fault(calls);
         self.graphs.insert(id, Graph { can_fault, ancestors, last_launch: None });
         Ok(())
     }
@@ -376,13 +364,13 @@ impl Backend for Machine {
         &mut self,
         stream: usize,
         id: GraphId,
-        nodes: GraphNodes<'_>,
+        calls: &[Call<'_>],
         first_serial: u32,
     ) -> Result<()> {
         self.begin(SimulatedCall::LaunchGraph)?;
         let mut graph = self.graphs.remove(&id).ok_or_else(crate::backend::no_graph)?;
-        let fits = nodes.iter().count() == graph.ancestors.len()
-            && (graph.can_fault || !self.can_fault(nodes));
+        let fits =
+            calls.len() == graph.ancestors.len() && (graph.can_fault || !self.can_fault(calls));
         self.require(fits, "a graph was patched with nodes that do not fit it")?;
         if let Some(previous) = graph.last_launch {
             // Only the execution waits: the scheduler must not rely on it for its order.
@@ -394,7 +382,7 @@ impl Backend for Machine {
                 },
             );
         }
-        self.enqueue_launches(stream, nodes, &graph.ancestors, first_serial)?;
+        self.enqueue_launches(stream, calls, &graph.ancestors, first_serial)?;
         graph.last_launch = Some(self.now(stream));
         self.graphs.insert(id, graph);
         Ok(())

@@ -1,11 +1,11 @@
 //! Makes the back-end calls for a lowered window.
 
 use parking_lot::Mutex;
-use smallvec::SmallVec;
 
 use super::{Device, Issued, IssuedUnit, MemoryOp, Payload, Pending};
-use crate::backend::{Call, EventId, Expected, GraphNodes, SERIALS_PER_STREAM};
+use crate::backend::{Call, EventId, Expected, SERIALS_PER_STREAM, Transfer};
 use crate::error::{ErrorKind, Result};
+use crate::exec::Counters;
 use crate::ir::Space;
 use crate::kernel::abi::TAG;
 use crate::lower::{Flush, Form, Nanos, Unit};
@@ -79,19 +79,38 @@ impl Device {
         let start = unit.sample.is_some().then(|| self.record(stream, true)).transpose()?;
 
         let expected = Expected { nanos: unit.nanos, brief: unit.brief };
-        let batched = unit.form != Form::Single
-            && self.run_batch(unit, members, first_serial, expected).is_ok();
+        let batched = match unit.form {
+            Form::Single => false,
+            Form::RoundTrip => {
+                return self
+                    .run_round_trip(unit, members, first_serial, expected)
+                    .and_then(|()| self.end_unit(unit, start));
+            }
+            _ => self.run_batch(unit, members, first_serial, expected).is_ok(),
+        };
         // Members are in a valid order, so plain launches can stand in for a batch that failed.
         for (&index, serial) in members.iter().zip(first_serial..).filter(|_| !batched) {
-            match self.run_single(stream, index, serial, expected) {
-                Err(error) if matches!(error.kind(), ErrorKind::DeviceLost { .. }) => {
-                    return Err(error);
-                }
-                Err(error) => drop(self.refused.insert(self.window[index as usize].seq, error)),
-                Ok(()) => {}
-            }
+            let outcome = self.run_single(stream, index, serial, expected);
+            self.note_refusal(&[index], outcome)?;
         }
+        self.end_unit(unit, start)
+    }
 
+    /// A failed call fails only its own instructions, unless the context went with it.
+    fn note_refusal(&mut self, members: &[u32], outcome: Result<()>) -> Result<()> {
+        match outcome {
+            Err(error) if !matches!(error.kind(), ErrorKind::DeviceLost { .. }) => {
+                self.refused.extend(
+                    members.iter().map(|&index| (self.window[index as usize].seq, error.clone())),
+                );
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn end_unit(&mut self, unit: &mut Unit, start: Option<EventId>) -> Result<()> {
+        let stream = unit.stream;
         if let Some((sample, start)) = unit.sample.take().zip(start) {
             let timing = Some((sample, [start, self.record(stream, true)?]));
             self.streams[stream].units.back_mut().expect("the unit was just logged").timing =
@@ -120,19 +139,47 @@ impl Device {
                 }
                 Payload::Memory(op) => match **op {
                     MemoryOp::Zero(span) => self.backend.zero(stream, span),
-                    MemoryOp::Copy { into, destination, source } => {
-                        let (copies, bytes) = match into {
-                            Space::Device => (&mut counters.uploads, &mut counters.bytes_uploaded),
-                            Space::Host => {
-                                (&mut counters.downloads, &mut counters.bytes_downloaded)
-                            }
-                        };
-                        (*copies, *bytes) = (*copies + 1, *bytes + source.bytes() as u64);
-                        self.backend.copy(stream, into, destination, source)
+                    MemoryOp::Copy(transfer) => {
+                        count_transfer(counters, &transfer);
+                        self.backend.copy(stream, transfer)
                     }
                 },
             }
         }
+    }
+
+    /// After a failure nothing is tried again, since the kernel may have been enqueued.
+    fn run_round_trip(
+        &mut self,
+        unit: &Unit,
+        members: &[u32],
+        first_serial: u32,
+        expected: Expected,
+    ) -> Result<()> {
+        self.set_serials(members, first_serial);
+        let (mut transfers, mut launch) = ([None; 2], None);
+        for pending in members.iter().map(|&index| &self.window[index as usize]) {
+            match &pending.payload {
+                Payload::Launch { .. } => launch = call(pending, &self.words),
+                Payload::Memory(op) => {
+                    let MemoryOp::Copy(transfer) = **op else { unreachable!("only copies ride") };
+                    count_transfer(&mut self.counters, &transfer);
+                    transfers[usize::from(transfer.into == Space::Host)] = Some(transfer);
+                }
+            }
+        }
+        self.counters.launches += 1;
+        self.counters.riding_copies += members.len() as u64 - 1;
+        // SAFETY: as for a single launch; the three run in this order.
+        let outcome = unsafe {
+            self.backend.round_trip(
+                unit.stream,
+                transfers,
+                launch.expect("a round trip has a launch"),
+                expected,
+            )
+        };
+        self.note_refusal(members, outcome)
     }
 
     fn run_batch(
@@ -142,35 +189,41 @@ impl Device {
         first_serial: u32,
         expected: Expected,
     ) -> Result<()> {
-        self.set_serials(members, if unit.form == Form::Batch { first_serial } else { 0 });
-        let calls: SmallVec<[Call<'_>; 16]> = members
+        self.set_serials(
+            members,
+            if matches!(unit.form, Form::Graph { .. }) { 0 } else { first_serial },
+        );
+        let mut calls: Vec<_> = members
             .iter()
             .map(|&index| {
                 call(&self.window[index as usize], &self.words).expect("only launches are batched")
             })
             .collect();
+        if let Form::Merged { steps } = &unit.form {
+            steps.iter().fold(0, |after, &len| {
+                calls[usize::from(after)..usize::from(after + len)]
+                    .iter_mut()
+                    .for_each(|call| call.after = after);
+                after + len
+            });
+        }
         let (counters, tasks) = (&mut self.counters, members.len() as u64);
-        let Form::Graph { id, edges, node_lengths } = &unit.form else {
+        let Form::Graph { id, edges } = &unit.form else {
             // SAFETY: as for a single launch; lowering batches only launches that may run so.
             unsafe { self.backend.launch(unit.stream, &calls, expected) }?;
             counters.merged_launches += 1;
             counters.merged_tasks += tasks;
             return Ok(());
         };
-        let nodes = GraphNodes { calls: &calls, lengths: node_lengths };
         if let Some(edges) = edges {
-            self.backend.build_graph(*id, nodes, edges)?;
+            self.backend.build_graph(*id, &calls, edges)?;
             counters.graphs_built += 1;
         }
         // SAFETY: as for a single launch; the graph has these members' edges.
-        let launched = unsafe { self.backend.launch_graph(unit.stream, *id, nodes, first_serial) };
+        let launched = unsafe { self.backend.launch_graph(unit.stream, *id, &calls, first_serial) };
         launched.inspect_err(|_| self.backend.destroy_graph(*id))?;
         counters.graph_launches += 1;
         counters.graph_tasks += tasks;
-        for &merged in node_lengths.iter().filter(|&&length| length > 1) {
-            counters.merged_launches += 1;
-            counters.merged_tasks += merged as u64;
-        }
         Ok(())
     }
 
@@ -208,8 +261,16 @@ impl Device {
 fn call<'a>(pending: &'a Pending, all_words: &'a [u64]) -> Option<Call<'a>> {
     match &pending.payload {
         Payload::Launch { kernel, words, footprints } => {
-            Some(Call { kernel: *kernel, record: &all_words[words.clone()], footprints })
+            Some(Call { kernel: *kernel, record: &all_words[words.clone()], footprints, after: 0 })
         }
         Payload::Memory(_) => None,
     }
+}
+
+fn count_transfer(counters: &mut Counters, transfer: &Transfer) {
+    let (copies, bytes) = match transfer.into {
+        Space::Device => (&mut counters.uploads, &mut counters.bytes_uploaded),
+        Space::Host => (&mut counters.downloads, &mut counters.bytes_downloaded),
+    };
+    (*copies, *bytes) = (*copies + 1, *bytes + transfer.source.bytes() as u64);
 }

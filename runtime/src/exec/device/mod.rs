@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::Counters;
 use crate::api::Schedule;
 use crate::backend::null::Null;
-use crate::backend::{Backend, EventId, Footprint, Kernel};
+use crate::backend::{Backend, EventId, Footprint, Kernel, Transfer};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ir::{KernelId, Launch, NodeId, Space};
 use crate::kernel::abi::Translation;
@@ -25,6 +25,8 @@ const MAX_INSTRUCTIONS: usize = 4096;
 const MAX_UNITS: usize = 512;
 /// Copies up to this size stay on the stream of their kernel, which saves a wait.
 pub(super) const SMALL_COPY_BYTES: usize = 256 << 10;
+/// One block of a kernel copies this much across the bus sooner than a copy engine would start.
+const RIDER_BYTES: usize = 8 << 10;
 /// Rough rates, which only guide the choice of a stream.
 const LINK_BYTES_PER_NANO: usize = 40;
 const MEMORY_BYTES_PER_NANO: usize = 1000;
@@ -38,7 +40,7 @@ struct Loaded {
 
 /// An operation on memory alone.
 pub(super) enum MemoryOp {
-    Copy { into: Space, destination: Span, source: Span },
+    Copy(Transfer),
     Zero(Span),
 }
 
@@ -136,7 +138,7 @@ impl Device {
         self.lost.as_ref().or(unloaded).map_or(Ok(()), Err)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn push_launch(
         &mut self,
         node: NodeId,
@@ -162,14 +164,23 @@ impl Device {
     pub(super) fn push_memory(&mut self, node: NodeId, op: MemoryOp, deps: &[Seq]) -> Seq {
         let (lane, nanos) = match &op {
             MemoryOp::Zero(span) => (Lane::Pool, span.bytes() / MEMORY_BYTES_PER_NANO),
-            MemoryOp::Copy { into, source, .. } => {
+            MemoryOp::Copy(Transfer { into, source, .. }) => {
                 let own_lane = if *into == Space::Device { Lane::Upload } else { Lane::Download };
                 let lane = if source.bytes() <= SMALL_COPY_BYTES { Lane::Pool } else { own_lane };
                 (lane, source.bytes() / LINK_BYTES_PER_NANO)
             }
         };
-        let seq =
-            self.lowerer.push(Item::Memory { lane, nanos: CALL_NANOS + nanos as Nanos }, deps);
+        let rides_into = match &op {
+            MemoryOp::Copy(Transfer { into, destination, source }) => (source.bytes()
+                <= RIDER_BYTES
+                && source.is_contiguous()
+                && destination.is_contiguous())
+            .then_some(*into),
+            MemoryOp::Zero(_) => None,
+        };
+        let seq = self
+            .lowerer
+            .push(Item::Memory { lane, nanos: CALL_NANOS + nanos as Nanos, rides_into }, deps);
         self.window.push(Pending { node, seq, payload: Payload::Memory(Box::new(op)) });
         seq
     }

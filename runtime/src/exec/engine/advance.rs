@@ -245,7 +245,7 @@ impl Engine {
         self.set_enqueued(id, seq);
     }
 
-    #[inline]
+    #[inline(always)]
     fn set_enqueued(&mut self, id: NodeId, seq: u64) {
         let node = &mut self.nodes[id];
         node.stage = Stage::Enqueued(seq);

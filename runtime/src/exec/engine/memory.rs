@@ -26,13 +26,13 @@ const DANGLING: u64 = 256;
 struct Resident {
     storage: Arc<Storage>,
     shape: Shape,
-    /// Where kernels find the buffer, once they can.
-    base: Option<u64>,
     block: Option<Block>,
 }
 
 pub(super) struct Memory {
     buffers: Vec<Option<Resident>>,
+    /// Where kernels find each buffer, or zero until they can. Apart, since every launch reads it.
+    bases: Vec<u64>,
     pub(super) device: Pool,
     pub(super) pinned: Pool,
     pub(super) freed_ids: Vec<BufferId>,
@@ -48,6 +48,7 @@ impl Memory {
     pub(super) fn new(device_limit: usize) -> Self {
         Self {
             buffers: Vec::new(),
+            bases: Vec::new(),
             device: Pool::new(Space::Device, device_limit),
             pinned: Pool::new(Space::Host, usize::MAX),
             freed_ids: Vec::new(),
@@ -58,11 +59,8 @@ impl Memory {
     }
 
     pub(super) fn add_buffer(&mut self, id: BufferId, storage: Arc<Storage>, compute: Space) {
-        let base = (compute == Space::Host).then_some(storage.address);
-        id.store(
-            &mut self.buffers,
-            Some(Resident { shape: storage.shape, storage, base, block: None }),
-        );
+        id.store(&mut self.bases, if compute == Space::Host { storage.address } else { 0 });
+        id.store(&mut self.buffers, Some(Resident { shape: storage.shape, storage, block: None }));
     }
 
     #[inline]
@@ -72,7 +70,7 @@ impl Memory {
 
     fn set_block(&mut self, buffer: BufferId, block: Option<Block>) {
         let resident = self.buffers[buffer.index()].as_mut().expect("a buffer outlives its tasks");
-        resident.base = block.map(|block| block.address);
+        self.bases[buffer.index()] = block.map_or(0, |block| block.address);
         if let Some(old) = std::mem::replace(&mut resident.block, block) {
             self.device.give_back(old);
         }
@@ -90,18 +88,24 @@ impl Memory {
     /// hazards, so its buffer may be gone.
     #[inline]
     pub(super) fn span(&self, access: &Access, space: Space) -> Span {
-        let Resident { storage, shape, base, .. } = self.resident(access.buffer);
-        let base = if space == Space::Host {
-            storage.address
-        } else {
-            base.expect("memory is reserved before planning")
-        };
+        let Resident { storage, shape, .. } = self.resident(access.buffer);
+        let base =
+            if space == Space::Host { storage.address } else { self.bases[access.buffer.index()] };
         Span::new(base, *shape, &Region::of(access.part(), *shape))
     }
 
     #[inline]
     pub(super) fn address(&self, access: &Access) -> u64 {
-        if access.is_empty() { DANGLING } else { self.span(access, Space::Device).address }
+        match access.part() {
+            None => self.bases[access.buffer.index()],
+            Some(part) if part.is_empty() => DANGLING,
+            Some(_) => self.span(access, Space::Device).address,
+        }
+    }
+
+    #[inline]
+    fn is_placed(&self, access: &Access) -> bool {
+        self.bases[access.buffer.index()] != 0 || access.is_empty()
     }
 
     pub(super) fn begin_release(&mut self, buffer: BufferId) {
@@ -126,14 +130,12 @@ impl Memory {
 
 impl Engine {
     /// Gets a device task what it needs to run. Returns false if it must wait for memory.
-    #[inline]
+    #[inline(always)]
     pub(super) fn reserve(&mut self, task: NodeId, action: &Action) -> Result<bool> {
         let kernel = if let Action::Launch(launch) = action { Some(launch.kernel) } else { None };
         self.device.check(kernel).map_err(Clone::clone)?;
         let accesses = &self.nodes[task].header.accesses;
-        let resident = accesses
-            .iter()
-            .all(|access| access.is_empty() || self.memory.resident(access.buffer).base.is_some());
+        let resident = accesses.iter().all(|access| self.memory.is_placed(access));
         let ready = resident || self.allocate(task)?;
         if ready {
             self.memory.stop_waiting(task, &mut self.woken);
@@ -144,16 +146,16 @@ impl Engine {
     }
 
     /// Allocates for all of a task's buffers or for none.
+    #[inline(never)]
     fn allocate(&mut self, task: NodeId) -> Result<bool> {
         let memory = &mut self.memory;
         let mut allocated = SmallVec::<[BufferId; 4]>::new();
         let mut outcome = Ok(true);
-        for access in self.nodes[task].header.accesses.iter().filter(|access| !access.is_empty()) {
-            let resident = memory.resident(access.buffer);
-            if resident.base.is_some() {
+        for access in self.nodes[task].header.accesses.iter() {
+            if memory.is_placed(access) {
                 continue;
             }
-            let bytes = resident.storage.bytes();
+            let bytes = memory.storage(access.buffer).bytes();
             let behind_another = memory.waiting.first().is_some_and(|&first| first < task);
             let is_small = bytes < SLOW_DROP_BYTES;
             let block =

@@ -66,14 +66,12 @@ pub(super) struct Node {
     pub(super) waiters: SmallVec<[NodeId; 2]>,
     pub(super) parked: Option<Box<Parked>>,
     pub(super) failure: Option<Error>,
-    /// The last gathering that listed this node.
-    gathering: u64,
 }
 
 /// A node's dependencies, as lowering needs them.
 #[derive(Default)]
 pub(super) struct Gathered {
-    /// Those on the device, once each.
+    /// Those on the device.
     pub(super) seqs: Vec<Seq>,
     pub(super) fingerprint: u64,
 }
@@ -84,14 +82,13 @@ pub(super) struct Nodes {
     tables: [IdMap<Node>; 2],
     pub(super) parked: usize,
     pub(super) gathered: Gathered,
-    gatherings: u64,
 }
 
 impl Nodes {
     /// Nodes of each kind must come in the order of their numbers.
-    #[inline]
+    #[inline(always)]
     pub(super) fn add(&mut self, id: NodeId, header: &mut Header) {
-        let node = Node {
+        let node = || Node {
             header: header.take(),
             stage: Stage::Waiting,
             touched: Touched::Nothing,
@@ -99,23 +96,22 @@ impl Nodes {
             waiters: SmallVec::new(),
             parked: None,
             failure: None,
-            gathering: 0,
         };
         let number = self.tables[usize::from(id.is_inserted())].push(node);
         debug_assert_eq!(number, id.number());
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn get(&self, id: NodeId) -> Option<&Node> {
         self.tables[usize::from(id.is_inserted())].get(id.number())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn get_mut(&mut self, id: NodeId) -> Option<&mut Node> {
         self.tables[usize::from(id.is_inserted())].get_mut(id.number())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn remove(&mut self, id: NodeId) {
         self.tables[usize::from(id.is_inserted())].remove(id.number());
     }
@@ -128,7 +124,7 @@ impl Nodes {
         id.number() < self.tables[usize::from(id.is_inserted())].next_id() && self.get(id).is_none()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn satisfies(&self, id: NodeId, need: Need) -> bool {
         self.get(id).is_none_or(|node| match node.stage {
             Stage::Enqueued(_) => need != Need::Retired,
@@ -139,26 +135,23 @@ impl Nodes {
 
     /// Fills `gathered`. Returns false, and gives up, at a dependency that has neither retired nor
     /// been enqueued.
-    #[inline]
+    #[inline(always)]
     pub(super) fn gather(&mut self, id: NodeId, deps: &[NodeId]) -> bool {
-        let Gathered { seqs, fingerprint } = &mut self.gathered;
-        (*fingerprint, self.gatherings) = (0, self.gatherings + 1);
-        seqs.clear();
+        let mut fingerprint = 0u64;
+        self.gathered.seqs.clear();
         for &dep in deps {
             // Distances to recent tasks repeat in a loop; that to the writer of a constant does not.
-            let distance = id.number().wrapping_sub(dep.number());
-            let near = !dep.is_inserted() && distance <= MAX_GRAPH_NODES as u64;
-            *fingerprint = fingerprint
-                .wrapping_add(u64::from(near) * distance.wrapping_mul(distance ^ 0x9e37));
-            let Some(node) = self.tables[usize::from(dep.is_inserted())].get_mut(dep.number())
-            else {
-                continue;
-            };
-            let Stage::Enqueued(seq) = node.stage else { return false };
-            if std::mem::replace(&mut node.gathering, self.gatherings) != self.gatherings {
-                seqs.push(seq);
+            let distance = id.distance_from(dep);
+            if distance <= MAX_GRAPH_NODES as u64 {
+                fingerprint = fingerprint.rotate_left(9) ^ distance;
+            }
+            match self.get(dep).map(|node| node.stage) {
+                Some(Stage::Enqueued(seq)) => self.gathered.seqs.push(seq),
+                Some(_) => return false,
+                None => {}
             }
         }
+        self.gathered.fingerprint = fingerprint;
         true
     }
 
@@ -186,14 +179,14 @@ impl Nodes {
 impl std::ops::Index<NodeId> for Nodes {
     type Output = Node;
 
-    #[inline]
+    #[inline(always)]
     fn index(&self, id: NodeId) -> &Node {
         self.get(id).expect("the node has not retired")
     }
 }
 
 impl std::ops::IndexMut<NodeId> for Nodes {
-    #[inline]
+    #[inline(always)]
     fn index_mut(&mut self, id: NodeId) -> &mut Node {
         self.get_mut(id).expect("the node has not retired")
     }

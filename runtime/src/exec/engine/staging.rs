@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 
 use super::nodes::{Parked, Step};
 use super::{Completion, Engine};
+use crate::backend::Transfer;
 use crate::exec::Shared;
 use crate::exec::device::{MemoryOp, SMALL_COPY_BYTES};
 use crate::exec::pool::Block;
@@ -114,7 +115,7 @@ impl Engine {
         let into = destination(work);
         let (destination, source) =
             if into == Space::Host { (pinned, device) } else { (device, pinned) };
-        self.enqueue_memory(id, MemoryOp::Copy { into, destination, source }, &work.deps);
+        self.enqueue_memory(id, MemoryOp::Copy(Transfer { into, destination, source }), &work.deps);
     }
 
     /// Moves a finished download to its buffer. Returns true if that completes later.

@@ -11,7 +11,8 @@
 #define __launch_bounds__(threads)
 
 struct alignas(16) ulonglong2 { unsigned long long x, y; };
-static const struct { unsigned x, y, z; } threadIdx{}, blockIdx{}, blockDim{1, 1, 1}, gridDim{1, 1, 1};
+struct uint3 { unsigned x, y, z; };
+static const uint3 threadIdx{}, blockIdx{}, blockDim{1, 1, 1}, gridDim{1, 1, 1};
 
 inline void* __cvta_global_to_generic(size_t address) { return (void*)address; }
 inline void __threadfence_system() {}
