@@ -160,15 +160,6 @@ pub(crate) struct Header {
     pub(crate) accesses: Accesses,
 }
 
-impl Header {
-    /// Leaves it without a name or accesses.
-    #[inline]
-    pub(crate) fn take(&mut self) -> Self {
-        let label = Label { name: std::mem::take(&mut self.label.name), ..self.label };
-        Self { owner: self.owner, label, accesses: std::mem::take(&mut self.accesses) }
-    }
-}
-
 #[derive(Clone, Debug)]
 pub(crate) struct Launch {
     pub(crate) kernel: KernelId,
@@ -230,14 +221,7 @@ impl Fence {
 }
 
 /// What a node does, and after what. It is consumed when the node starts.
-#[derive(Default)]
 pub(crate) struct Work {
     pub(crate) deps: Deps,
     pub(crate) action: Action,
-}
-
-pub(crate) struct Task {
-    pub(crate) id: NodeId,
-    pub(crate) header: Header,
-    pub(crate) work: Work,
 }

@@ -33,7 +33,6 @@ mod ir;
 mod kernel;
 mod lower;
 mod plan;
-mod prefetch;
 mod region;
 mod settings;
 mod trace;

@@ -48,7 +48,7 @@ fn order<T: Number>(a: T, b: T) -> u64 {
 
 #[device_fn]
 #[rustfmt::skip]
-fn integer_results<T: Integer>(a: T, b: T) -> [u64; 37] {
+fn integer_results<T: Integer>(a: T, b: T) -> [u64; 40] {
     let divisor = if b == T::ZERO || a == T::MIN && b == !T::ZERO { T::ONE } else { b };
     let n = b as u32;
     [
@@ -62,11 +62,12 @@ fn integer_results<T: Integer>(a: T, b: T) -> [u64; 37] {
         a.leading_zeros() as u64, a.trailing_zeros() as u64, a.is_power_of_two() as u64,
         a.is_multiple_of(b) as u64, order(a, b), (a + T::ONE > a) as u64,
         a as i8 as u64, a as u16 as u64, bits(a as f32), bits(a as f64),
+        (T::ZERO - a) as u64, (if a < T::ZERO { T::ZERO - a } else { a }) as u64, (T::ZERO - a < b) as u64,
     ]
 }
 
 #[kernel]
-fn integers<T: Integer>(a: &T, b: &T, results: &mut [u64; 37]) {
+fn integers<T: Integer>(a: &T, b: &T, results: &mut [u64; 40]) {
     *results = integer_results(*a, *b);
 }
 

@@ -147,7 +147,13 @@ fn plain_launches_stand_in_for_a_batch_that_the_device_rejects() {
             let rounds = Rounds::new(rig, shape);
             rounds.repeat(2 * WARM_UP_ROUNDS);
             rounds.assert_counted(2 * WARM_UP_ROUNDS);
-            assert_eq!(rig.counters().launches, rig.counters().tasks, "after {call:?} failed");
+            // A chain is merged until it has earned its graph.
+            let counters = rig.counters();
+            assert!(
+                counters.graph_tasks == 0 && counters.launches > counters.tasks / 2,
+                "{call:?}: {counters:?}"
+            );
+            assert!(shape == Shape::Chain || counters.merged_tasks == 0);
         });
     }
 }

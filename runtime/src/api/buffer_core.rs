@@ -10,7 +10,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::graph;
 use crate::error::{ErrorKind, Result};
-use crate::exec::{Blocker, Command, Handle, Holding, Storage, block};
+use crate::exec::{Blocker, Handle, Holding, Storage, Ticket, block};
 use crate::ir::{Access, Action, BufferId, Hold, Label, Mode, NodeId};
 use crate::region::Region;
 
@@ -20,10 +20,12 @@ struct Home {
 }
 
 impl Home {
-    fn command(&self, request: &Request, action: Action) -> Command {
-        let access =
-            Access { buffer: self.id, mode: request.mode, part: request.part.map(Box::new) };
-        Command::internal(request.label.clone(), Some(access), action)
+    fn access(&self, request: &Request) -> [Access; 1] {
+        [Access { buffer: self.id, mode: request.mode, part: request.part.map(Box::new) }]
+    }
+
+    fn submit_to_wait(&self, request: &Request, action: Action) -> Ticket {
+        self.handle.shared.submit_to_wait(&request.label, &self.access(request), action)
     }
 }
 
@@ -75,8 +77,13 @@ impl Core {
         self.home.get_or_init(|| {
             let home = Home { handle: handle.clone(), id: handle.shared.add_buffer(&self.storage) };
             for guard in early.iter_mut() {
-                let command = home.command(&guard.request, Action::Guard(guard.hold));
-                guard.adopted = Some(handle.shared.submit_quietly(command, false));
+                let (access, action) = (home.access(&guard.request), Action::Guard(guard.hold));
+                guard.adopted = Some(handle.shared.submit_quietly(
+                    &guard.request.label,
+                    &access,
+                    action,
+                    false,
+                ));
             }
             self.early_changed.notify_all();
             home
@@ -98,8 +105,7 @@ impl Core {
             .get()
             .map_or_else(|| self.acquire_early(&request, hold), |home| Ok(Some(home)))?
         {
-            let ticket =
-                home.handle.shared.submit_to_wait(home.command(&request, Action::Guard(hold)));
+            let ticket = home.submit_to_wait(&request, Action::Guard(hold));
             ticket.wait().inspect_err(|_| home.handle.shared.withdraw(ticket.first()))?;
             task = Some(ticket.first());
         }
@@ -149,8 +155,7 @@ impl Core {
     pub(super) fn clear_error(&self, part: Option<Region>, label: Label) -> Result<()> {
         graph::refuse_while_recording("clearing an error")?;
         let Some(home) = self.home.get() else { return Ok(()) };
-        let command = home.command(&Request { part, mode: Mode::Write, label }, Action::ClearError);
-        home.handle.shared.submit_to_wait(command).wait()
+        home.submit_to_wait(&Request { part, mode: Mode::Write, label }, Action::ClearError).wait()
     }
 }
 

@@ -13,22 +13,22 @@ use super::Runtime;
 use super::buffer_core::Core;
 use super::handler::{Draft, RepeatableJob};
 use crate::error::{Error, ErrorKind, Result};
-use crate::exec::Command;
-use crate::ir::{Action, Header, Launch, Owner, QueueId};
+use crate::exec::{Command, Job};
+use crate::ir::{Accesses, Action, Label, Launch, Owner, QueueId};
 use crate::kernel::abi::KernelDef;
 
 #[derive(Clone)]
 enum Repeatable {
-    Launch(Launch),
+    Launch(&'static KernelDef, Launch),
     Prefetch,
     HostTask(RepeatableJob),
 }
 
 #[derive(Clone)]
 struct Recorded {
-    header: Header,
+    label: Label,
+    accesses: Accesses,
     action: Repeatable,
-    kernel: Option<&'static KernelDef>,
     _buffers: Vec<Arc<Core>>,
 }
 
@@ -54,15 +54,17 @@ impl Graph {
         Arc::ptr_eq(&self.runtime.handle, &runtime.handle)
     }
 
-    pub(super) fn commands(&self, queue: QueueId) -> impl ExactSizeIterator<Item = Command> {
-        self.commands.iter().map(move |recorded| Command {
-            header: Header { owner: Owner::Queue(queue), ..recorded.header.clone() },
-            action: match recorded.action.clone() {
-                Repeatable::Launch(launch) => Action::Launch(launch),
-                Repeatable::Prefetch => Action::Prefetch,
-                Repeatable::HostTask(job) => Action::HostTask(Box::new(move || job())),
-            },
-            kernel: recorded.kernel,
+    pub(super) fn commands(&self, queue: QueueId) -> impl ExactSizeIterator<Item = Command<'_>> {
+        self.commands.iter().map(move |Recorded { label, accesses, action, .. }| {
+            let job = match action {
+                Repeatable::Launch(def, launch) => Job::Launch(def, launch),
+                Repeatable::Prefetch => Job::Other(Box::new(Action::Prefetch)),
+                Repeatable::HostTask(job) => {
+                    let job = job.clone();
+                    Job::Other(Box::new(Action::HostTask(Box::new(move || job()))))
+                }
+            };
+            Command { owner: Owner::Queue(queue), label, accesses, job }
         })
     }
 }
@@ -117,24 +119,26 @@ impl Recording {
     pub(super) fn add(&self, draft: &Draft) -> bool {
         let mut content = self.0.lock();
         let Some(content) = content.as_mut() else { return false };
-        let Command { header, action, kernel } = &draft.command;
-        let action = match (action, &draft.repeatable) {
-            (Action::Launch(launch), _) => Ok(Repeatable::Launch(launch.clone())),
-            (Action::HostTask(_), Some(job)) => Ok(Repeatable::HostTask(job.clone())),
-            (Action::HostTask(_), None) => {
+        let Draft { label, accesses, .. } = draft;
+        let action = match (draft.action.as_deref(), &draft.repeatable) {
+            (Some(Action::HostTask(_)), Some(job)) => Ok(Repeatable::HostTask(job.clone())),
+            (Some(Action::HostTask(_)), None) => {
                 let what = "a host task that runs once (use `repeatable_host_task`)";
-                Err(Error::from(ErrorKind::NotRecordable { what }).in_task(&header.label))
+                Err(Error::from(ErrorKind::NotRecordable { what }).in_task(label))
             }
-            (Action::Refuse(error), _) => Err(error.clone()),
-            _ => Ok(Repeatable::Prefetch),
+            (Some(Action::Refuse(error)), _) => Err(error.clone()),
+            _ => Ok(draft
+                .launch
+                .clone()
+                .map_or(Repeatable::Prefetch, |(def, launch)| Repeatable::Launch(def, launch))),
         };
         match action {
             Ok(action) => {
                 let _buffers = draft.used.to_vec();
                 content.commands.push(Recorded {
-                    header: header.clone(),
+                    label: label.clone(),
+                    accesses: accesses.clone(),
                     action,
-                    kernel: *kernel,
                     _buffers,
                 });
             }

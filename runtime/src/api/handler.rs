@@ -15,12 +15,11 @@ use super::host_data::Loan;
 use super::{Accessed, Buffer, Extent, HostData, ReadAccessor, WriteAccessor};
 use crate::KernelCall;
 use crate::error::{Error, ErrorKind};
-use crate::exec::{Command, Handle};
+use crate::exec::{Command, Handle, Job};
 use crate::ir::{
-    Access, Accesses, Action, BufferId, Header, HostJob, KernelId, Label, Launch, Mode, Owner,
-    QueueId,
+    Access, Accesses, Action, BufferId, HostJob, KernelId, Label, Launch, Mode, Owner, QueueId,
 };
-use crate::kernel::abi::EXTENT;
+use crate::kernel::abi::{EXTENT, KernelDef};
 use crate::kernel::builtin;
 use crate::region::Region;
 
@@ -31,10 +30,17 @@ const MAX_ARGUMENT_BYTES: usize = 4016;
 pub(super) type RepeatableJob = Arc<dyn Fn() + Send + Sync>;
 
 pub(super) struct Draft {
-    pub(super) command: Command,
+    pub(super) label: Label,
+    pub(super) accesses: Accesses,
+    /// The action is this, or else the launch, or else nothing.
+    pub(super) action: Option<Box<Action>>,
+    pub(super) launch: Option<(&'static KernelDef, Launch)>,
     /// The buffer of each access, kept alive until the command has been submitted.
     pub(super) used: SmallVec<[Arc<Core>; 4]>,
     pub(super) repeatable: Option<RepeatableJob>,
+    /// A bit for each buffer's id modulo 64, and whether two accessors have shared one.
+    seen_buffers: u64,
+    may_overlap: bool,
     has_action: bool,
     has_name: bool,
     refusal: Option<Error>,
@@ -63,19 +69,26 @@ impl Draft {
     }
 
     #[inline(always)]
-    fn set_action(&mut self, name: &'static str, action: Action) {
+    fn begin_action(&mut self, name: &'static str) {
         if std::mem::replace(&mut self.has_action, true) {
-            return self.refuse(ErrorKind::SecondAction);
-        }
-        self.command.action = action;
-        if !self.has_name {
-            self.command.header.label.name = name.into();
+            self.refuse(ErrorKind::SecondAction);
+        } else if !self.has_name {
+            self.label.name = name.into();
         }
     }
 
-    #[inline]
+    /// Takes the action.
+    #[inline(always)]
+    pub(super) fn command(&mut self, queue: QueueId) -> Command<'_> {
+        let job = match (self.action.take(), &self.launch) {
+            (None, Some((def, launch))) => Job::Launch(def, launch),
+            (action, _) => Job::Other(action.unwrap_or_else(|| Box::new(Action::Prefetch))),
+        };
+        Command { owner: Owner::Queue(queue), label: &self.label, accesses: &self.accesses, job }
+    }
+
     fn check_overlaps(&mut self) {
-        let accesses = &self.command.header.accesses;
+        let accesses = &self.accesses;
         if accesses.len() > MAX_ACCESSORS {
             return self.refuse(ErrorKind::Limit {
                 what: "accessors",
@@ -126,15 +139,14 @@ pub struct Handler<'h> {
 
 impl<'h> Handler<'h> {
     #[inline]
-    pub(super) fn new(
-        handle: &'h Arc<Handle>,
-        queue: QueueId,
-        location: &'static Location<'static>,
-    ) -> Self {
-        let label = Label { name: "command".into(), location };
-        let header = Header { owner: Owner::Queue(queue), label, accesses: Accesses::new() };
+    pub(super) fn new(handle: &'h Arc<Handle>, location: &'static Location<'static>) -> Self {
         let draft = Draft {
-            command: Command { header, action: Action::Prefetch, kernel: None },
+            label: Label { name: "command".into(), location },
+            accesses: Accesses::new(),
+            action: None,
+            launch: None,
+            seen_buffers: 0,
+            may_overlap: false,
             used: SmallVec::new(),
             repeatable: None,
             has_action: false,
@@ -148,11 +160,13 @@ impl<'h> Handler<'h> {
     #[inline]
     pub(super) fn finish(&mut self) -> &mut Draft {
         let draft = self.draft.get_mut();
-        draft.check_overlaps();
+        // Over 64 accessors always share a bit, so this also finds a command with too many.
+        if draft.may_overlap {
+            draft.check_overlaps();
+        }
         if let Some(error) = &draft.refusal {
-            let Command { header, action, kernel } = &mut draft.command;
-            (*action, *kernel) = (Action::Refuse(error.in_task(&header.label)), None);
-            header.accesses.retain(|access| !access.is_empty());
+            draft.action = Some(Box::new(Action::Refuse(error.in_task(&draft.label))));
+            draft.accesses.retain(|access| !access.is_empty());
         }
         draft
     }
@@ -169,7 +183,10 @@ impl<'h> Handler<'h> {
         };
         // A command with too many accessors for this type is refused.
         let index = u16::try_from(draft.used.len()).unwrap_or(0);
-        draft.command.header.accesses.push(access);
+        let bit = 1 << (access.buffer.0 % 64);
+        (draft.may_overlap, draft.seen_buffers) =
+            (draft.may_overlap | (draft.seen_buffers & bit != 0), draft.seen_buffers | bit);
+        draft.accesses.push(access);
         draft.used.push(buffer.core.clone());
         Accessed { index, extent: buffer.extent(), strides: buffer.strides }
     }
@@ -210,7 +227,7 @@ impl<'h> Handler<'h> {
     pub fn name(&self, name: impl Into<Cow<'static, str>>) {
         let name = name.into();
         let draft = &mut *self.draft.borrow_mut();
-        (draft.command.header.label.name, draft.has_name) = (name, true);
+        (draft.label.name, draft.has_name) = (name, true);
     }
 
     /// Runs a kernel once for each index of `range`, in no particular order. Each accessor that the
@@ -245,17 +262,15 @@ impl<'h> Handler<'h> {
                 &actual,
             );
         }
+        draft.begin_action(def.name);
         if extent.contains(&0) {
-            return draft.set_action(def.name, Action::Prefetch);
+            return;
         }
         for (word, length) in record[EXTENT..].iter_mut().zip(extent) {
             *word = length as u64;
         }
-        draft.command.kernel = Some(def);
-        draft.set_action(
-            def.name,
-            Action::Launch(Launch { kernel: KernelId(0), rank: N as u8, record, bindings }),
-        );
+
+        draft.launch = Some((def, Launch { kernel: KernelId(0), rank: N as u8, record, bindings }));
     }
 
     /// Sets every element to `value`. The old content is not moved.
@@ -275,7 +290,7 @@ impl<'h> Handler<'h> {
     }
 
     fn overwrites<T, const N: usize>(&self, destination: &WriteAccessor<'h, T, N>) {
-        let accesses = &mut self.draft.borrow_mut().command.header.accesses;
+        let accesses = &mut self.draft.borrow_mut().accesses;
         // Beyond the limit the command is refused, and the index may be another accessor's.
         if accesses.len() <= MAX_ACCESSORS {
             accesses[usize::from(destination.accessed.index)].mode = Mode::Discard;
@@ -315,7 +330,8 @@ impl<'h> Handler<'h> {
 
     fn set_host_task(&self, job: HostJob, repeatable: Option<RepeatableJob>) {
         let draft = &mut *self.draft.borrow_mut();
-        draft.set_action("host_task", Action::HostTask(job));
+        draft.begin_action("host_task");
+        draft.action = Some(Box::new(Action::HostTask(job)));
         draft.repeatable = repeatable;
     }
 
@@ -326,7 +342,7 @@ impl<'h> Handler<'h> {
 
     pub(super) fn host_address(&self, access: u16) -> u64 {
         let (draft, index) = (self.draft.borrow(), usize::from(access));
-        draft.used[index].storage.span(draft.command.header.accesses[index].part()).address
+        draft.used[index].storage.span(draft.accesses[index].part()).address
     }
 }
 

@@ -8,7 +8,6 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::graph::{self, Recording};
 use super::{Event, Graph, Handler, Runtime};
 use crate::error::Result;
-use crate::exec::Command;
 use crate::ir::{Action, Fence, Label, QueueId};
 
 struct Identity {
@@ -18,12 +17,8 @@ struct Identity {
 
 impl Drop for Identity {
     fn drop(&mut self) {
-        let fence = Command::internal(
-            Label::here("queue drop"),
-            None,
-            Action::Fence(Fence::QueueDropped(self.id)),
-        );
-        self.runtime.handle.shared.submit_quietly(fence, false);
+        let fence = Action::Fence(Fence::QueueDropped(self.id));
+        self.runtime.handle.shared.submit_quietly(&Label::here("queue drop"), &[], fence, false);
     }
 }
 
@@ -64,8 +59,7 @@ impl Queue {
     #[track_caller]
     #[inline]
     pub fn submit(&self, describe: impl for<'h> FnOnce(&Handler<'h>)) -> Event {
-        let mut handler =
-            Handler::new(&self.runtime().handle, self.identity.id, Location::caller());
+        let mut handler = Handler::new(&self.runtime().handle, Location::caller());
         describe(&handler);
         self.commit(&mut handler)
     }
@@ -75,7 +69,7 @@ impl Queue {
         if self.recording.as_ref().is_some_and(|recording| recording.add(draft)) {
             return Event::recorded();
         }
-        Event::command(self.runtime().handle.shared.submit(&mut draft.command))
+        Event::command(self.runtime().handle.shared.submit(draft.command(self.identity.id)))
     }
 
     /// Waits for every command submitted to this queue so far.
@@ -85,13 +79,9 @@ impl Queue {
     #[track_caller]
     pub fn wait(&self) -> Result<()> {
         graph::refuse_while_recording("a wait")?;
-        let fence = Command::internal(
-            Label::here("wait"),
-            None,
-            Action::Fence(Fence::Queue(self.identity.id)),
-        );
+        let fence = Action::Fence(Fence::Queue(self.identity.id));
         let shared = &self.runtime().handle.shared;
-        let ticket = shared.submit_to_wait(fence);
+        let ticket = shared.submit_to_wait(&Label::here("wait"), &[], fence);
         // A fence that nobody waits for any more must not take the queue's failures with it.
         ticket.wait().inspect_err(|_| shared.withdraw(ticket.first()))
     }

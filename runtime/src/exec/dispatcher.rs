@@ -103,7 +103,7 @@ fn serve(shared: &Arc<Shared>, parker: &Parker, spin: Duration) {
         if bursting && now - last_submit > QUIET {
             let mut front = shared.front.lock();
             if front.inbox.tasks.is_empty() {
-                shared.end_burst(&mut front);
+                shared.end_burst(&mut front, false);
                 bursting = false;
             }
         }

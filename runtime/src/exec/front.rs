@@ -1,4 +1,4 @@
-//! Takes submissions: numbers them, finds their hazards, and decides who hands them to the engine.
+//! Takes submissions: numbers them, resolves their kernels and finds their hazards.
 
 use std::any::TypeId;
 use std::sync::atomic::Ordering;
@@ -8,60 +8,40 @@ use std::time::{Duration, Instant};
 use parking_lot::MutexGuard;
 use rustc_hash::FxHashMap;
 
+use super::burst::Pace;
 use super::dispatcher::pause;
+use super::inbox::{Inbox, LaunchParts};
 use super::outcomes::{Page, TASKS_PER_PAGE, Ticket};
 use super::{Shared, Storage};
 use crate::backend::Kernel;
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::hazard::Tracker;
-use crate::ir::{
-    Access, Action, BufferId, Fence, Header, KernelId, Label, Mode, NodeId, Owner, Task, Work,
-};
+use crate::ir::{Access, Action, BufferId, Fence, KernelId, Label, Launch, Mode, NodeId, Owner};
 use crate::kernel::abi::KernelDef;
 use crate::lower::Flush;
-use crate::prefetch;
 
 /// Tasks that may wait for the engine before `submit` holds back.
 const INBOX_TASKS: usize = 1024;
-/// How far ahead of use the inbox is fetched from the other core.
-pub(super) const PREFETCH_TASKS: usize = 4;
-/// How long a submitter spins for the lock, or for room, before it sleeps.
+/// How long a submitter spins for room before it sleeps.
 const PATIENT_SPIN: Duration = Duration::from_millis(1);
-/// Submissions that follow each other within this time are a burst.
-const BURST_GAP: Duration = Duration::from_micros(10);
-/// A program that comes back this soon is worth waking the dispatcher for, which then stays awake.
-const TIGHT_LOOP: Duration = Duration::from_micros(100);
-/// Submissions that launch from the caller before a burst goes to the dispatcher.
-const DIRECT_SUBMITS: u32 = 3;
 /// Releases that may wait for the runtime's next use, unless one frees a lot of memory.
 const IDLE_RELEASES: usize = 256;
 const PROMPT_RELEASE_BYTES: usize = 64 << 10;
 /// Commands of a replay that go in under one lock.
 const REPLAY_STEP: usize = 256;
 
+pub(crate) enum Job<'a> {
+    /// The launch's kernel id is ignored.
+    Launch(&'static KernelDef, &'a Launch),
+    Other(Box<Action>),
+}
+
 /// A task before it has a number and edges.
-pub(crate) struct Command {
-    pub(crate) header: Header,
-    pub(crate) action: Action,
-    /// For a launch. Its id is filled in on submission.
-    pub(crate) kernel: Option<&'static KernelDef>,
-}
-
-impl Command {
-    pub(crate) fn internal(label: Label, access: Option<Access>, action: Action) -> Self {
-        let header =
-            Header { owner: Owner::Runtime, label, accesses: access.into_iter().collect() };
-        Self { header, action, kernel: None }
-    }
-}
-
-/// What the engine has yet to hear of.
-#[derive(Default)]
-pub(super) struct Inbox {
-    pub(super) tasks: Vec<Task>,
-    pub(super) buffers: Vec<(BufferId, Arc<Storage>)>,
-    pub(super) kernels: Vec<Kernel>,
-    pub(super) pages: Vec<(u64, Weak<Page>)>,
+pub(crate) struct Command<'a> {
+    pub(crate) owner: Owner,
+    pub(crate) label: &'a Label,
+    pub(crate) accesses: &'a [Access],
+    pub(crate) job: Job<'a>,
 }
 
 pub(super) struct Front {
@@ -73,37 +53,34 @@ pub(super) struct Front {
     kernel_ids: u32,
     next_task: u64,
     page: Arc<Page>,
-    /// Submissions since the last wait or pause.
-    burst_len: u32,
-    /// More followed a task closely last time, so the next one is not launched alone.
-    expects_burst: bool,
-    direct_submits: u32,
-    last_direct_submit: Instant,
+    pub(super) pace: Pace,
     pub(super) shut_down: bool,
 }
 
 impl Front {
-    pub(super) fn new(shared: Weak<Shared>) -> Self {
-        let page = Page::new(0, shared);
+    pub(super) fn new() -> Self {
         Self {
             tracker: Tracker::default(),
-            inbox: Inbox { pages: vec![(0, Arc::downgrade(&page))], ..Inbox::default() },
+            inbox: Inbox::default(),
             free_buffer_ids: Vec::new(),
             buffer_ids: 0,
             kernels: FxHashMap::default(),
             kernel_ids: 0,
             next_task: 0,
-            page,
-            burst_len: 0,
-            expects_burst: false,
-            direct_submits: 0,
-            last_direct_submit: Instant::now(),
+            page: Page::new(Weak::new()),
+            pace: Pace::new(),
             shut_down: false,
         }
     }
+
+    /// For the task that was just pushed.
+    #[inline(always)]
+    fn ticket(&self, task: NodeId) -> Ticket {
+        Ticket { page: self.page.clone(), tasks: task.number()..task.number() + 1 }
+    }
 }
 
-type FrontGuard<'a> = MutexGuard<'a, Front>;
+pub(super) type FrontGuard<'a> = MutexGuard<'a, Front>;
 
 impl Shared {
     pub(crate) fn add_buffer(&self, storage: &Arc<Storage>) -> BufferId {
@@ -121,28 +98,37 @@ impl Shared {
     }
 
     /// Submits a user's command and sees that it makes progress.
-    #[inline]
-    pub(crate) fn submit(self: &Arc<Self>, command: &mut Command) -> Ticket {
+    #[inline(always)]
+    pub(crate) fn submit(self: &Arc<Self>, command: Command<'_>) -> Ticket {
         let mut front = self.front_with_room();
-        let refused = self.vet(&mut front, command);
-        let ticket = self.push_all(&mut front, [command]);
+        let (task, refused) = self.push_vetted(&mut front, command);
+        let ticket = front.ticket(task);
         self.hand_on(front, Flush::Pause);
         drop(refused);
         ticket
     }
 
     /// Submits commands that are known to be coming, so that they need not prove to be a burst.
-    pub(crate) fn submit_many(
+    pub(crate) fn submit_many<'a>(
         self: &Arc<Self>,
-        mut commands: impl ExactSizeIterator<Item = Command>,
+        mut commands: impl ExactSizeIterator<Item = Command<'a>>,
     ) -> Vec<Ticket> {
-        let (mut tickets, mut step, mut refused) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut tickets, mut refused) = (Vec::<Ticket>::new(), Vec::new());
         while commands.len() > 0 {
-            step.extend(commands.by_ref().take(REPLAY_STEP));
             let mut front = self.front_with_room();
-            refused.extend(step.iter_mut().filter_map(|command| self.vet(&mut front, command)));
-            tickets.push(self.push_all(&mut front, &mut step));
-            step.clear();
+            for command in commands.by_ref().take(REPLAY_STEP) {
+                let (task, job) = self.push_vetted(&mut front, command);
+                refused.extend(job);
+                match tickets.last_mut() {
+                    Some(last)
+                        if last.tasks.end == task.number()
+                            && Arc::ptr_eq(&last.page, &front.page) =>
+                    {
+                        last.tasks.end += 1
+                    }
+                    _ => tickets.push(front.ticket(task)),
+                }
+            }
             if commands.len() > 0 {
                 self.start_burst(front);
             } else {
@@ -152,37 +138,49 @@ impl Shared {
         tickets
     }
 
-    /// Submits a command that the caller is about to wait for, which will drive the engine.
-    pub(crate) fn submit_to_wait(self: &Arc<Self>, mut command: Command) -> Ticket {
+    /// Submits an action that the caller is about to wait for, which will drive the engine.
+    pub(crate) fn submit_to_wait(
+        self: &Arc<Self>,
+        label: &Label,
+        accesses: &[Access],
+        action: Action,
+    ) -> Ticket {
+        let action = Box::new(action);
         let mut front = self.lock_front();
-        front.shut_down |= matches!(command.action, Action::Fence(Fence::Everything));
-        // The kernel before a host read goes best together with its download.
-        let reads_back = front.burst_len > 0 && matches!(command.action, Action::Guard(_));
-        self.end_burst(&mut front);
-        front.expects_burst |= reads_back;
-        self.push_all(&mut front, [&mut command])
+        front.shut_down |= matches!(*action, Action::Fence(Fence::Everything));
+        self.end_burst(&mut front, matches!(*action, Action::Guard(_)));
+        let task = self.push(&mut front, Owner::Runtime, label, accesses, Err(action));
+        front.ticket(task)
     }
 
     /// Frees a buffer after its last task. This never blocks.
     pub(crate) fn release(self: &Arc<Self>, buffer: BufferId, bytes: usize) {
         let access = Access { buffer, mode: Mode::Discard, part: None };
         self.submit_quietly(
-            Command::internal(Label::here("release"), Some(access), Action::Release),
+            &Label::here("release"),
+            &[access],
+            Action::Release,
             bytes >= PROMPT_RELEASE_BYTES,
         );
     }
 
     /// Submits housekeeping, which need not wake the dispatcher unless it is `urgent` or piles up.
-    pub(crate) fn submit_quietly(self: &Arc<Self>, mut command: Command, urgent: bool) -> NodeId {
+    pub(crate) fn submit_quietly(
+        self: &Arc<Self>,
+        label: &Label,
+        accesses: &[Access],
+        action: Action,
+        urgent: bool,
+    ) -> NodeId {
+        let action = Box::new(action);
         let mut front = self.lock_front();
-        let id = NodeId::task(front.next_task);
-        self.push(&mut front, &mut command);
+        let task = self.push(&mut front, Owner::Runtime, label, accesses, Err(action));
         let piling_up = front.inbox.tasks.len() >= IDLE_RELEASES;
         drop(front);
         if (urgent || piling_up) && !self.signals.bursting.load(Ordering::SeqCst) {
             self.signals.wake();
         }
-        id
+        task
     }
 
     /// Others hold this lock for far less time than it takes to sleep and wake.
@@ -229,21 +227,33 @@ impl Shared {
         }
     }
 
-    /// Resolves a command's kernel, or turns it into a refusal. The action that this replaces is
-    /// returned, to be dropped outside the lock.
-    #[inline]
-    fn vet(&self, front: &mut FrontGuard<'_>, command: &mut Command) -> Option<Box<Action>> {
-        let mut verdict = Ok(());
-        if let (Some(def), Action::Launch(launch)) = (command.kernel, &mut command.action) {
-            let id = front.kernels.get(&def.id).cloned();
-            let id = id.unwrap_or_else(|| MutexGuard::unlocked(front, || self.compile(def)));
-            verdict = id.map(|id| launch.kernel = id);
-        }
+    /// Pushes a command, or its refusal. An action that will not run is returned, to be dropped
+    /// outside the lock.
+    #[inline(always)]
+    fn push_vetted(
+        self: &Arc<Self>,
+        front: &mut FrontGuard<'_>,
+        command: Command<'_>,
+    ) -> (NodeId, Option<Box<Action>>) {
+        let Command { owner, label, accesses, job } = command;
+        let refusal = |error: Error| Err(Box::new(Action::Refuse(error.in_task(label))));
+        let mut what = match job {
+            Job::Launch(def, launch) => match front
+                .kernels
+                .get(&def.id)
+                .cloned()
+                .unwrap_or_else(|| MutexGuard::unlocked(front, || self.compile(def)))
+            {
+                Ok(kernel) => Ok(LaunchParts { kernel, ..launch.into() }),
+                Err(error) => refusal(error),
+            },
+            Job::Other(action) => Err(action),
+        };
+        let mut refused = None;
         if front.shut_down {
-            verdict = Err(ErrorKind::ShutDown.into());
+            refused = std::mem::replace(&mut what, refusal(ErrorKind::ShutDown.into())).err();
         }
-        let refusal = Action::Refuse(verdict.err()?.in_task(&command.header.label));
-        Some(Box::new(std::mem::replace(&mut command.action, refusal)))
+        (self.push(front, owner, label, accesses, what), refused)
     }
 
     #[cold]
@@ -266,99 +276,55 @@ impl Shared {
         id
     }
 
-    #[inline]
-    fn push_all<'a>(
+    /// `what` is a launch, or else any other action.
+    #[inline(always)]
+    fn push(
         self: &Arc<Self>,
         front: &mut Front,
-        commands: impl IntoIterator<Item = &'a mut Command>,
-    ) -> Ticket {
-        let first = front.next_task;
-        if first - front.page.first >= TASKS_PER_PAGE {
-            front.page = Page::new(first, Arc::downgrade(self));
-            front.inbox.pages.push((first, Arc::downgrade(&front.page)));
+        owner: Owner,
+        label: &Label,
+        accesses: &[Access],
+        what: Result<LaunchParts<'_>, Box<Action>>,
+    ) -> NodeId {
+        let id = NodeId::task(front.next_task);
+        if front.next_task.is_multiple_of(TASKS_PER_PAGE) {
+            self.turn_page(front);
         }
-        commands.into_iter().for_each(|command| self.push(front, command));
-        Ticket { page: front.page.clone(), tasks: first..front.next_task }
-    }
-
-    /// Takes the command's content. The task is built in place, since moving it would cost as much
-    /// as finding its hazards.
-    #[inline]
-    fn push(&self, front: &mut Front, Command { header, action, .. }: &mut Command) {
-        let (id, tasks) = (NodeId::task(front.next_task), &mut front.inbox.tasks);
         front.next_task += 1;
-        prefetch::for_write(tasks, tasks.len() + PREFETCH_TASKS);
-        let task = tasks.push_mut(Task { id, header: header.take(), work: Work::default() });
-        std::mem::swap(&mut task.work.action, action);
-        let Task { header, work: Work { deps, action }, .. } = task;
-        // Two tasks often conflict in several ways. Repeats are harmless, so only near ones are sifted.
-        let mut near = 0u64;
-        let mut depend_on = |from: NodeId| {
-            let bit = 1u64.unbounded_shl(id.distance_from(from).min(64) as u32);
-            if near & bit == 0 {
-                near |= bit;
-                deps.push(from);
-            }
-        };
+        let deps = &mut front.inbox.tasks.deps;
         match &self.recorder {
-            None => front.tracker.track(id, &header.accesses, |edge| depend_on(edge.from)),
-            Some(recorder) => {
-                let mut recorder = recorder.lock();
-                recorder.add_task(id, header, action);
-                front.tracker.track(id, &header.accesses, |edge| {
-                    depend_on(edge.from);
-                    recorder.add_hazard(id, &edge);
+            None => {
+                // Two tasks often conflict in several ways. Repeats are harmless, so only near
+                // ones are sifted.
+                let mut near = 0u64;
+                front.tracker.track(id, accesses, |from| {
+                    let bit = 1u64.unbounded_shl(id.distance_from(from).min(64) as u32);
+                    if near & bit == 0 {
+                        near |= bit;
+                        deps.push(from);
+                    }
                 });
             }
-        }
-        self.signals.submitted.store(front.next_task, Ordering::Release);
-    }
-
-    /// Launches a lone task from this thread, and leaves a burst to the dispatcher.
-    #[inline]
-    fn hand_on(self: &Arc<Self>, mut front: FrontGuard<'_>, flush: Flush) {
-        front.burst_len = front.burst_len.saturating_add(1);
-        if self.signals.bursting.load(Ordering::Relaxed) {
-            return;
-        }
-        if front.direct_submits > 0 && front.last_direct_submit.elapsed() > BURST_GAP {
-            (front.direct_submits, front.burst_len) = (0, 1);
-        }
-        let dispatcher_is_near = || {
-            self.signals.awake.load(Ordering::Relaxed)
-                || front.last_direct_submit.elapsed() < TIGHT_LOOP
-        };
-        if front.expects_burst && flush == Flush::Pause && self.patient && dispatcher_is_near() {
-            return self.start_burst(front);
-        }
-        front.direct_submits += 1;
-        // `try_lock` cannot deadlock, so it may go against the lock order.
-        match (front.direct_submits <= DIRECT_SUBMITS).then(|| self.engine.try_lock()).flatten() {
-            Some(mut engine) => {
-                drop(front);
-                engine.launch_now(self, flush);
-                self.leave(engine);
-                self.front.lock().last_direct_submit = Instant::now();
+            Some(recorder) => {
+                let action = what.as_ref().err().map(|action| &**action);
+                let mut recorder = recorder.lock();
+                recorder.add_task(id, label, accesses, action);
+                for access in accesses {
+                    front.tracker.explain(id, access, &mut |edge| {
+                        deps.push(edge.from);
+                        recorder.add_hazard(id, &edge);
+                    });
+                }
             }
-            None => self.start_burst(front),
         }
+        front.inbox.tasks.push(owner, label, accesses, what);
+        self.signals.submitted.store(front.next_task, Ordering::Release);
+        id
     }
 
-    fn start_burst(&self, front: FrontGuard<'_>) {
-        if !self.signals.bursting.swap(true, Ordering::SeqCst) {
-            drop(front);
-            self.signals.wake();
-        }
-    }
-
-    /// The caller must see to it that the engine takes what is in the inbox.
-    pub(super) fn end_burst(&self, front: &mut Front) {
-        if front.burst_len > 0 {
-            front.expects_burst = front.burst_len >= DIRECT_SUBMITS;
-        }
-        (front.direct_submits, front.burst_len) = (0, 0);
-        if self.signals.bursting.load(Ordering::Relaxed) {
-            self.signals.bursting.store(false, Ordering::SeqCst);
-        }
+    #[cold]
+    fn turn_page(self: &Arc<Self>, front: &mut Front) {
+        front.page = Page::new(Arc::downgrade(self));
+        front.inbox.pages.push((front.next_task / TASKS_PER_PAGE, Arc::downgrade(&front.page)));
     }
 }

@@ -9,12 +9,14 @@
 //! user code, destructors included, runs under any of them.
 
 mod blocking;
+mod burst;
 mod counters;
 mod device;
 mod dispatcher;
 mod engine;
 mod exit;
 mod front;
+mod inbox;
 mod outcomes;
 mod pool;
 mod shared;
@@ -24,7 +26,7 @@ mod workers;
 
 pub(crate) use blocking::{Blocker, Holding, block};
 pub use counters::Counters;
-pub(crate) use front::Command;
+pub(crate) use front::{Command, Job};
 pub(crate) use outcomes::Ticket;
 pub(crate) use shared::{Config, Handle, Shared};
 pub(crate) use storage::Storage;

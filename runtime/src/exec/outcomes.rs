@@ -8,6 +8,7 @@ use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 
 use super::Shared;
 use crate::error::{Error, Result};
@@ -16,15 +17,14 @@ use crate::ir::NodeId;
 pub(super) const TASKS_PER_PAGE: u64 = 1024;
 
 pub(super) struct Page {
-    pub(super) first: u64,
     /// Gone only once every task has retired.
     shared: Weak<Shared>,
     failures: Mutex<BTreeMap<u64, Error>>,
 }
 
 impl Page {
-    pub(super) fn new(first: u64, shared: Weak<Shared>) -> Arc<Self> {
-        Arc::new(Self { first, shared, failures: Mutex::default() })
+    pub(super) fn new(shared: Weak<Shared>) -> Arc<Self> {
+        Arc::new(Self { shared, failures: Mutex::default() })
     }
 }
 
@@ -63,24 +63,23 @@ impl Ticket {
 /// The engine's view of the pages.
 #[derive(Default)]
 pub(super) struct Outcomes {
-    pages: BTreeMap<u64, Weak<Page>>,
+    pages: FxHashMap<u64, Weak<Page>>,
     sweep_at: usize,
 }
 
 impl Outcomes {
-    pub(super) fn add(&mut self, first: u64, page: Weak<Page>) {
+    pub(super) fn add(&mut self, number: u64, page: Weak<Page>) {
         if self.pages.len() >= self.sweep_at {
             self.pages.retain(|_, page| page.strong_count() > 0);
             self.sweep_at = 2 * self.pages.len() + 16;
         }
-        self.pages.insert(first, page);
+        self.pages.insert(number, page);
     }
 
     pub(super) fn fail(&self, task: NodeId, error: &Error) {
-        // If the task's own page is gone this finds an earlier one, where no ticket looks for it.
-        let page =
-            self.pages.range(..=task.number()).next_back().and_then(|(_, page)| page.upgrade());
-        if let Some(page) = page.filter(|page| task.number() - page.first < 2 * TASKS_PER_PAGE) {
+        if let Some(page) =
+            self.pages.get(&(task.number() / TASKS_PER_PAGE)).and_then(Weak::upgrade)
+        {
             page.failures.lock().insert(task.number(), error.clone());
         }
     }

@@ -11,7 +11,7 @@ use crossbeam::utils::CachePadded;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::engine::{Completion, Engine};
-use super::front::{Command, Front};
+use super::front::Front;
 use super::workers::Workers;
 use super::{Counters, Storage, dispatcher, exit};
 use crate::api::Schedule;
@@ -142,9 +142,9 @@ impl Shared {
 
     #[track_caller]
     pub(crate) fn shut_down(self: &Arc<Self>) -> Result<()> {
-        let fence =
-            Command::internal(Label::here("shutdown"), None, Action::Fence(Fence::Everything));
-        let drained = self.submit_to_wait(fence).wait();
+        let drained = self
+            .submit_to_wait(&Label::here("shutdown"), &[], Action::Fence(Fence::Everything))
+            .wait();
         drained.and(self.write_dump())
     }
 
@@ -187,8 +187,8 @@ impl Handle {
         }))?;
         let properties = backend.properties();
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let shared = Arc::new_cyclic(|shared| Shared {
-            front: CachePadded::new(Mutex::new(Front::new(shared.clone()))),
+        let shared = Arc::new(Shared {
+            front: CachePadded::new(Mutex::new(Front::new())),
             inbox_taken: Condvar::new(),
             engine: CachePadded::new(Mutex::new(Engine::new(backend, &config))),
             progressed: Condvar::new(),

@@ -51,7 +51,7 @@ impl Shared {
         let mut engine = self.engine.lock();
         let mut pending = engine.next_pending(tasks);
         if pending.is_some() {
-            self.end_burst(&mut self.lock_front());
+            self.end_burst(&mut self.lock_front(), false);
         }
         let (mut idle, mut last_look) = (Duration::ZERO, Instant::now());
         while pending.is_some() && idle < if self.patient { PATIENT_SPIN } else { BRIEF_SPIN } {

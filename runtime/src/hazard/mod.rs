@@ -29,15 +29,23 @@ pub(crate) struct Edge {
     pub(crate) region: Region,
 }
 
+const INLINE_READERS: usize = 8;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 struct Users {
     writer: Option<NodeId>,
-    readers: SmallVec<[NodeId; 4]>,
+    readers: SmallVec<[NodeId; INLINE_READERS]>,
 }
 
 impl Users {
-    #[inline]
-    fn conflicts(&self, mode: Mode, mut found: impl FnMut(NodeId, Hazard)) {
+    #[inline(always)]
+    fn conflicts(&self, task: NodeId, mode: Mode, mut found: impl FnMut(NodeId, Hazard)) {
+        // Only a refused task can meet itself here.
+        let mut found = |other, hazard| {
+            if other != task {
+                found(other, hazard)
+            }
+        };
         match self.writer {
             Some(writer) if mode.reads() => found(writer, Hazard::ReadAfterWrite),
             // Any reader already follows the writer.
@@ -46,6 +54,16 @@ impl Users {
         }
         if mode.writes() {
             self.readers.iter().for_each(|&reader| found(reader, Hazard::WriteAfterRead));
+        }
+    }
+
+    #[inline(always)]
+    fn add(&mut self, task: NodeId, mode: Mode) {
+        if mode.writes() {
+            self.writer = Some(task);
+            self.readers.clear();
+        } else {
+            self.readers.push(task);
         }
     }
 }
@@ -60,6 +78,7 @@ pub(crate) struct Tracker {
     buffers: Vec<History>,
     /// Buffers whose history is worth thinning.
     crowded: Vec<BufferId>,
+    found: Vec<NodeId>,
 }
 
 impl Tracker {
@@ -69,47 +88,54 @@ impl Tracker {
         buffer.store(&mut self.buffers, history);
     }
 
-    /// Enters a task, which must be later than all before it, and reports each edge into it.
-    #[inline]
-    pub(crate) fn track(&mut self, task: NodeId, accesses: &[Access], mut edge: impl FnMut(Edge)) {
+    /// Enters a task, which must be later than all before it, and reports each task that it must
+    /// follow, perhaps more than once.
+    #[inline(always)]
+    pub(crate) fn track(
+        &mut self,
+        task: NodeId,
+        accesses: &[Access],
+        mut follows: impl FnMut(NodeId),
+    ) {
         for access in accesses {
-            let Access { buffer, mode, .. } = *access;
-            let History { users: map, listed_as_crowded } = &mut self.buffers[buffer.index()];
-            let mut report = |region: Region, users: &Users| {
-                users.conflicts(mode, |from, hazard| {
-                    if from != task {
-                        edge(Edge { from, hazard, buffer, region });
-                    }
-                });
-            };
-            let whole = Region::whole(map.shape());
-            match (map.uniform().filter(|_| access.part.is_none()), mode.writes()) {
-                (Some(users), true) => {
-                    report(whole, users);
-                    users.writer = Some(task);
-                    users.readers.clear();
+            let map = &mut self.buffers[access.buffer.index()].users;
+            // The usual access: all of a buffer that is in one piece and has few readers.
+            match map
+                .uniform()
+                .filter(|users| access.part.is_none() && users.readers.len() < INLINE_READERS)
+            {
+                Some(users) => {
+                    users.conflicts(task, access.mode, |from, _| follows(from));
+                    users.add(task, access.mode);
                 }
-                (Some(users), false) => {
-                    report(whole, users);
-                    users.readers.push(task);
-                    let spilled = users.readers.len() > users.readers.inline_size();
-                    map.spend(usize::from(spilled));
+                None => {
+                    let mut found = std::mem::take(&mut self.found);
+                    self.explain(task, access, &mut |edge| found.push(edge.from));
+                    found.drain(..).for_each(&mut follows);
+                    self.found = found;
                 }
-                (None, true) => {
-                    map.visit(access.part(), report);
-                    map.assign(
-                        access.part(),
-                        Users { writer: Some(task), readers: SmallVec::new() },
-                    );
-                }
-                (None, false) => map.update(access.part(), |region, users| {
-                    report(region, users);
-                    users.readers.push(task);
-                }),
             }
-            if map.wants_compaction() && !std::mem::replace(listed_as_crowded, true) {
-                self.crowded.push(buffer);
-            }
+        }
+    }
+
+    /// Like `track` for one of a task's accesses, but reports each edge with its reason.
+    pub(crate) fn explain(&mut self, task: NodeId, access: &Access, edge: &mut dyn FnMut(Edge)) {
+        let Access { buffer, mode, .. } = *access;
+        let History { users: map, listed_as_crowded } = &mut self.buffers[buffer.index()];
+        let mut report = |region: Region, users: &Users| {
+            users.conflicts(task, mode, |from, hazard| edge(Edge { from, hazard, buffer, region }));
+        };
+        if mode.writes() {
+            map.visit(access.part(), report);
+            map.assign(access.part(), Users { writer: Some(task), readers: SmallVec::new() });
+        } else {
+            map.update(access.part(), |region, users| {
+                report(region, users);
+                users.add(task, mode);
+            });
+        }
+        if map.wants_compaction() && !std::mem::replace(listed_as_crowded, true) {
+            self.crowded.push(buffer);
         }
     }
 

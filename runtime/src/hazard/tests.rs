@@ -18,10 +18,10 @@ impl Program {
     fn submit(&mut self, mode: Mode, bytes: Range<usize>) -> Vec<(u64, Hazard, Range<usize>)> {
         let part = (bytes != (0..100)).then(|| Box::new(Region::from_axes([0..1, 0..1, bytes])));
         let mut edges = Vec::new();
-        self.tracker.track(
+        self.tracker.explain(
             NodeId::task(self.tasks),
-            &[Access { buffer: BufferId(0), mode, part }],
-            |edge| {
+            &Access { buffer: BufferId(0), mode, part },
+            &mut |edge| {
                 edges.push((edge.from.number(), edge.hazard, edge.region.axis(2)));
             },
         );

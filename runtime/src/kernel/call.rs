@@ -26,17 +26,34 @@ pub struct KernelCall<'h, const N: usize> {
     pub(crate) bindings: SmallVec<[Binding; 4]>,
     /// The first own element's binding and extent, then the first whose extent differs from it.
     pub(crate) own_extents: [Option<(usize, [usize; N])>; 2],
+    words_pushed: usize,
+    accessors_pushed: usize,
     brand: PhantomData<*mut &'h ()>,
 }
 
 #[doc(hidden)]
 impl<'h, const N: usize> KernelCall<'h, N> {
+    /// Sizing the vectors first lets the compiler turn the pushes into plain stores.
+    ///
     /// # Safety
     /// `def` must have rank `N`, and the caller must push exactly the arguments that it expects.
     #[inline(always)]
-    pub unsafe fn new(def: &'static KernelDef) -> Self {
-        let record = Record::from_buf_and_len([0; 12], EXTENT + N);
-        Self { def, record, bindings: SmallVec::new(), own_extents: [None; 2], brand: PhantomData }
+    pub unsafe fn new(def: &'static KernelDef, argument_words: usize, accessors: usize) -> Self {
+        Self {
+            def,
+            record: filled(0, EXTENT + N + argument_words),
+            bindings: filled(Binding { word: 0, access: 0, own: false }, accessors),
+            own_extents: [None; 2],
+            words_pushed: EXTENT + N,
+            accessors_pushed: 0,
+            brand: PhantomData,
+        }
+    }
+
+    #[inline(always)]
+    fn push_word(&mut self, word: u64) {
+        self.record[self.words_pushed] = word;
+        self.words_pushed += 1;
     }
 
     #[inline(always)]
@@ -44,7 +61,7 @@ impl<'h, const N: usize> KernelCall<'h, N> {
         for bytes in bytemuck::bytes_of(&value).chunks(8) {
             let mut word = [0; 8];
             word[..bytes.len()].copy_from_slice(bytes);
-            self.record.push(u64::from_ne_bytes(word));
+            self.push_word(u64::from_ne_bytes(word));
         }
     }
 
@@ -65,7 +82,7 @@ impl<'h, const N: usize> KernelCall<'h, N> {
 
     #[inline(always)]
     fn push_own_accessor(&mut self, accessed: Accessed<N>) {
-        let entry = Some((self.bindings.len(), accessed.extent));
+        let entry = Some((self.accessors_pushed, accessed.extent));
         match self.own_extents {
             [None, _] => self.own_extents[0] = entry,
             [Some((_, first)), None] if first != accessed.extent => self.own_extents[1] = entry,
@@ -77,12 +94,22 @@ impl<'h, const N: usize> KernelCall<'h, N> {
     #[inline(always)]
     fn push_accessor<const M: usize>(&mut self, accessed: Accessed<M>, own: bool) {
         // A record too long for this cast is refused before any binding is used.
-        let word = self.record.len() as u16;
-        self.bindings.push(Binding { word, access: accessed.index, own });
-        self.record.push(0);
+        let word = self.words_pushed as u16;
+        self.bindings[self.accessors_pushed] = Binding { word, access: accessed.index, own };
+        self.accessors_pushed += 1;
+        self.push_word(0);
         let extent: &[usize] = if own { &[] } else { &accessed.extent };
         for &length in extent.iter().chain(&accessed.strides[..M - 1]) {
-            self.record.push(length as u64);
+            self.push_word(length as u64);
         }
+    }
+}
+
+#[inline(always)]
+fn filled<T: Copy, const INLINE: usize>(value: T, len: usize) -> SmallVec<[T; INLINE]> {
+    if len <= INLINE {
+        SmallVec::from_buf_and_len([value; INLINE], len)
+    } else {
+        vec![value; len].into()
     }
 }

@@ -49,7 +49,7 @@ pub fn call<'h, K: Kernel<N>, const N: usize>(
         }
     };
     // SAFETY: the definition has rank `N`, and unpacks the parameters that are pushed here.
-    let mut call = unsafe { KernelCall::new(def) };
+    let mut call = unsafe { KernelCall::new(def, K::Parameters::WORDS, K::ACCESSOR_NAMES.len()) };
     K::Parameters::push(&mut call, arguments);
     call
 }

@@ -46,7 +46,10 @@ __device__ __forceinline__ void ab_run(const AbLaunch& launch, const ab_word* re
 
 extern "C" __global__ void __launch_bounds__(256)
 ab_single(const __grid_constant__ AbLaunch launch, const __grid_constant__ AbRecord record) {
-    if (launch.brief) ab_await_predecessors();
+    if (launch.brief) {
+        // This is always so, but asking fetches the arguments while there is time.
+        if ((record.words[2] | record.words[AB_RECORD_WORDS - 1]) != 0) ab_await_predecessors();
+    }
     ab_run(launch, record.words, blockIdx, gridDim.z);
 }
 

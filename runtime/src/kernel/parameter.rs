@@ -18,6 +18,8 @@ use crate::api::{ReadAccessor, WriteAccessor};
 /// # Safety
 /// `push`, `unpack` and `trace` must agree on the words of the record.
 pub unsafe trait Parameter<const N: usize>: Copy {
+    /// How many words of the record it takes.
+    const WORDS: usize;
     /// What the caller passes.
     type Argument<'h>;
     /// What a work-item gets in the native form.
@@ -99,6 +101,7 @@ pub struct Slice<T, const M: usize>(Whole<T, M>);
 
 // SAFETY: all three take the value's bytes in whole words.
 unsafe impl<T: Pod + Typed, const N: usize> Parameter<N> for Value<T> {
+    const WORDS: usize = size_of::<T>().div_ceil(8);
     type Argument<'h> = T;
     type Item<'a> = T;
     type Traced = Traced<T>;
@@ -132,6 +135,7 @@ impl<T, const N: usize> Own<T, N> {
 
 // SAFETY: all three take an address and the strides.
 unsafe impl<T: Pod + Typed, const N: usize> Parameter<N> for Own<T, N> {
+    const WORDS: usize = N;
     type Argument<'h> = ReadAccessor<'h, T, N>;
     type Item<'a> = &'a T;
     type Traced = Traced<&'static T>;
@@ -159,6 +163,7 @@ unsafe impl<T: Pod + Typed, const N: usize> Parameter<N> for Own<T, N> {
 
 // SAFETY: as for `Own`.
 unsafe impl<T: Pod + Typed, const N: usize> Parameter<N> for OwnMut<T, N> {
+    const WORDS: usize = N;
     type Argument<'h> = WriteAccessor<'h, T, N>;
     type Item<'a> = &'a mut T;
     type Traced = Traced<&'static T>;
@@ -194,6 +199,7 @@ unsafe impl<T: Pod + Typed, const N: usize> Parameter<N> for OwnMut<T, N> {
 
 // SAFETY: as for `Own`.
 unsafe impl<T: Pod + Typed, const N: usize> Parameter<N> for Overwritten<T, N> {
+    const WORDS: usize = N;
     type Argument<'h> = WriteAccessor<'h, T, N>;
     type Item<'a> = &'a mut MaybeUninit<T>;
     type Traced = Traced<&'static T>;
@@ -221,6 +227,7 @@ unsafe impl<T: Pod + Typed, const N: usize> Parameter<N> for Overwritten<T, N> {
 
 // SAFETY: all three take an address, the extent and the strides.
 unsafe impl<T: Pod + Typed, const M: usize, const N: usize> Parameter<N> for Whole<T, M> {
+    const WORDS: usize = 2 * M;
     type Argument<'h> = ReadAccessor<'h, T, M>;
     type Item<'a> = View<'a, T, M>;
     type Traced = Traced<View<'static, T, M>>;
@@ -262,6 +269,7 @@ unsafe impl<T: Pod + Typed, const M: usize, const N: usize> Parameter<N> for Who
 
 // SAFETY: as for `Whole`.
 unsafe impl<T: Pod + Typed, const N: usize> Parameter<N> for Slice<T, 1> {
+    const WORDS: usize = 2;
     type Argument<'h> = ReadAccessor<'h, T>;
     type Item<'a> = &'a [T];
     type Traced = Traced<&'static [T]>;
@@ -304,6 +312,7 @@ unsafe impl<T: Pod + Typed, const N: usize> Parameter<N> for Slice<T, 1> {
 
 // SAFETY: it has no words.
 unsafe impl<const N: usize> Parameter<N> for () {
+    const WORDS: usize = 0;
     type Argument<'h> = ();
     type Item<'a> = ();
     type Traced = ();
@@ -319,6 +328,7 @@ unsafe impl<const N: usize> Parameter<N> for () {
 
 // SAFETY: all three take the words of `A`, then those of `B`.
 unsafe impl<A: Parameter<N>, B: Parameter<N>, const N: usize> Parameter<N> for (A, B) {
+    const WORDS: usize = A::WORDS + B::WORDS;
     type Argument<'h> = (A::Argument<'h>, B::Argument<'h>);
     type Item<'a> = (A::Item<'a>, B::Item<'a>);
     type Traced = (A::Traced, B::Traced);

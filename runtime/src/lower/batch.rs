@@ -31,12 +31,16 @@ impl Lowerer {
                 self.emit_stretch(trip, Form::RoundTrip, out);
                 continue;
             }
+            if !first.batchable {
+                start = self.emit_unbatchable(start, out);
+                continue;
+            }
             let alike = self.window[start..]
                 .iter()
                 .take_while(|entry| entry.batchable && entry.behind == first.behind);
             let (len, nanos) = alike
                 .fold((0, 0), |(len, nanos), entry| (len + 1, nanos + entry.nanos.unwrap_or(0)));
-            let run = start..start + len.max(1);
+            let run = start..start + len;
             let flush = if run.end == self.window.len() { flush } else { Flush::Wait };
             if run.len() == 1 || self.batching == Batching::Sequences {
                 self.emit_stretch(run.clone(), Form::Sequence, out);
@@ -53,6 +57,27 @@ impl Lowerer {
             start = run.end;
         }
         start
+    }
+
+    /// Emits the entry at `start`, and any launches of its class after it. Returns where they end.
+    ///
+    /// They go one by one, unless more could run at once than there are streams. Being equally
+    /// long, they then lose nothing by sharing a launch.
+    fn emit_unbatchable(&mut self, start: usize, out: &mut Lowered) -> usize {
+        let (first, pool) = (&self.window[start], self.streams.pool());
+        let may_merge = self.batching == Batching::MergedAndGraphs
+            && first.nanos.is_some()
+            && first.class.is_some();
+        let alike = self.window[start + 1..]
+            .iter()
+            .take_while(|entry| may_merge && entry.class == first.class && !entry.batchable);
+        let run = start..start + 1 + alike.count();
+        if run.len() > pool && run.len() > pool * self.merge(run.clone()).1 {
+            self.emit_groups(start, out);
+        } else {
+            run.clone().for_each(|index| self.emit_stretch(index..index + 1, Form::Single, out));
+        }
+        run.end
     }
 
     /// The entries from `start` that make a [`Form::RoundTrip`], if they do.

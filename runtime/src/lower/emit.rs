@@ -16,15 +16,10 @@ impl Lowerer {
         let form = if members.len() == 1 && form != Form::RoundTrip { Form::Single } else { form };
         let (indices, first_seq) = (&out.members[members.clone()], self.first_seq());
         let entries = || indices.iter().map(|&index| &self.window[index as usize]);
-        let (mut needs, mut total, mut longest) = (self.streams.no_needs(), 0, None);
-        for entry in entries() {
-            (total, longest) = (total + entry.nanos.unwrap_or(0), longest.max(entry.nanos));
-            // Dependencies within the unit have no place yet, which adds no need.
-            for &dep in &self.deps[entry.deps.clone()] {
-                needs.add(self.tracked.get(dep).map(|tracked| tracked.place).unwrap_or_default());
-            }
-        }
-
+        let add = |(total, longest): (Nanos, Option<Nanos>), nanos: Option<Nanos>| {
+            (total + nanos.unwrap_or(0), longest.max(nanos))
+        };
+        let (total, longest) = entries().map(|entry| entry.nanos).fold((0, None), add);
         let first = &self.window[indices[0] as usize];
         let (lane, brief) = (first.lane, self.is_brief(first.nanos));
         let tiny = brief && longest <= Some(TINY_NANOS) || matches!(form, Form::Graph { .. });
@@ -36,6 +31,13 @@ impl Lowerer {
             Form::Graph { .. } => Some((members.len() * OWN_NODE_NANOS) as Nanos),
         };
         let express = tiny && first.behind.is_none() && self.batching == Batching::MergedAndGraphs;
+        let mut needs = self.streams.no_needs();
+        if !(express && self.streams.only_express_is_busy()) {
+            // Dependencies within the unit have no place yet, which adds no need.
+            for &dep in entries().flat_map(|entry| &self.deps[entry.deps.clone()]) {
+                needs.add(self.tracked.get(dep).map(|tracked| tracked.place).unwrap_or_default());
+            }
+        }
         let sample = if matches!(form, Form::Single | Form::RoundTrip) {
             entries()
                 .find_map(|entry| entry.class)

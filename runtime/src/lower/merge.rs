@@ -80,7 +80,7 @@ impl Scratch {
 }
 
 impl Lowerer {
-    /// Groups a stretch of batchable entries into `self.scratch`. Returns the calls and the groups.
+    /// Groups a stretch of launches into `self.scratch`. Returns the calls and the groups.
     pub(super) fn merge(&mut self, stretch: Range<usize>) -> (usize, usize) {
         let first_seq = self.first_seq() + stretch.start as u64;
         let Scratch { groups, levels, entries, .. } = &mut self.scratch;
@@ -104,7 +104,7 @@ impl Lowerer {
                 .filter(|&group| groups[group as usize].len < class.kernel.merge_limit);
             let group = open.unwrap_or_else(|| {
                 let (family, limit, is_small) =
-                    (class.family, class.kernel.merge_limit, class.is_small);
+                    (class.family, class.kernel.merge_limit, class.is_small && entry.batchable);
                 groups.push(Group {
                     family,
                     level,

@@ -106,6 +106,10 @@ impl Streams {
         self.streams.len()
     }
 
+    pub(super) fn pool(&self) -> usize {
+        self.pool
+    }
+
     /// Streams that have ever had work.
     pub(crate) fn used(&self) -> usize {
         self.streams.iter().filter(|stream| stream.issued > 0).count()
@@ -209,6 +213,15 @@ impl Streams {
             self.last_express = Some(place);
         }
         place
+    }
+
+    /// If so, another express unit follows all unfinished work, whatever it depends on.
+    pub(super) fn only_express_is_busy(&self) -> bool {
+        let express = self.express_stream(self.now);
+        self.streams
+            .iter()
+            .enumerate()
+            .all(|(index, stream)| stream.is_idle() || Some(index) == express)
     }
 
     /// The stream of the last express unit, unless other work has followed it, or a unit that is

@@ -125,3 +125,12 @@ fn levels_of_one_kernel_share_a_launch_as_its_steps() {
     let forms: Vec<_> = bench.lower(Flush::Wait).iter().map(|unit| unit.form.clone()).collect();
     assert_eq!(forms, [4, 1].map(|steps| Form::Merged { steps: smallvec::smallvec![16; steps] }));
 }
+
+#[test]
+fn long_launches_merge_only_when_they_outnumber_the_streams() {
+    for (width, units) in [(8, 8), (16, 1)] {
+        let mut bench = Bench::new();
+        (0..width).for_each(|_| _ = bench.launch(0, LONG, &[]));
+        assert_eq!(bench.lower(Flush::Wait).len(), units);
+    }
+}

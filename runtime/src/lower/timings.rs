@@ -48,7 +48,7 @@ pub(super) struct Timings {
 }
 
 impl Timings {
-    #[inline]
+    #[inline(always)]
     pub(super) fn classify(
         &mut self,
         kernel: KernelTraits,

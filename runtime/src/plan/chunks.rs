@@ -13,17 +13,11 @@ const TARGET_CHUNKS: usize = 32;
 
 impl Planner {
     /// The length of a chunk along the launch's first axis, if cutting pays.
-    #[inline(always)]
     pub(super) fn chunk_length(&self, launch: &Launch, accesses: &[Access]) -> Option<usize> {
         // Even with very wide elements, fewer work-items than this are not worth cutting.
         if self.compute == Space::Host || launch.extent().iter().product::<u64>() < 1 << 14 {
             return None;
         }
-        self.large_chunk_length(launch, accesses)
-    }
-
-    #[inline(never)]
-    fn large_chunk_length(&self, launch: &Launch, accesses: &[Access]) -> Option<usize> {
         let (mut upload_bytes, mut widest) = (0, 0);
         for binding in launch.bindings.iter().filter(|binding| binding.own) {
             let access = &accesses[usize::from(binding.access)];

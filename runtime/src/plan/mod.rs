@@ -13,6 +13,7 @@ mod stale;
 use smallvec::smallvec;
 
 use crate::ir::{Access, Accesses, Action, BufferId, Deps, Launch, Mode, NodeId, Space, Work};
+use crate::kernel::Binding;
 use crate::kernel::abi::TAG;
 use crate::region::{Region, RegionMap, Shape};
 use stale::StaleBoxes;
@@ -110,7 +111,6 @@ impl Planner {
 
     /// Inserts what the task needs and adds that to its dependencies. A launch that is cut into
     /// chunks becomes a join of them.
-    #[inline(always)]
     pub(crate) fn plan(&mut self, task: NodeId, accesses: &[Access], work: &mut Work) {
         let Work { deps, action } = work;
         match action {
@@ -135,7 +135,29 @@ impl Planner {
         }
     }
 
+    /// Plans a launch if all of its buffers are whole and where kernels run, so that nothing is
+    /// inserted. Returns the bits to set in its record's tag.
     #[inline(always)]
+    pub(crate) fn plan_in_place(
+        &mut self,
+        task: NodeId,
+        accesses: &[Access],
+        bindings: &[Binding],
+    ) -> Option<u64> {
+        let (compute, mut zeroed) = (self.compute, 0);
+        for (index, access) in accesses.iter().enumerate() {
+            let replicas = self.buffers[access.buffer.index()].replicas.uniform()?;
+            if access.part.is_some() || !replicas.get(compute).is_covered_by_hazards() {
+                return None;
+            }
+            if access.mode == Mode::Discard {
+                zeroed |= zeroed_bit(bindings, index)?;
+            }
+        }
+        accesses.iter().for_each(|access| self.note_write(task, access, compute));
+        Some(zeroed)
+    }
+
     fn plan_on_device(
         &mut self,
         task: NodeId,
@@ -143,28 +165,15 @@ impl Planner {
         mut launch: Option<&mut Launch>,
         deps: &mut Deps,
     ) {
-        let (hazards, compute) = (deps.len(), self.compute);
+        let hazards = deps.len();
         for (index, access) in accesses.iter().enumerate() {
-            // The usual access: all of a buffer that a task left where kernels run.
-            if access.part.is_none()
-                && let Some(replicas) = self.buffers[access.buffer.index()].replicas.uniform()
-                && replicas.get(compute).is_covered_by_hazards()
-                && (access.mode.reads()
-                    || launch.as_deref_mut().is_some_and(|launch| zero_in_kernel(launch, index)))
-            {
-                if access.mode.writes() {
-                    *replicas = Replicas::written(compute, task);
-                }
-                continue;
-            }
             self.prepare(access, index, launch.as_deref_mut(), deps, hazards);
-            self.note_write(task, access, compute);
+            self.note_write(task, access, self.compute);
         }
     }
 
     /// Gives an access its starting content where kernels run. The first `hazards` dependencies are
     /// the task's own.
-    #[inline(never)]
     fn prepare(
         &mut self,
         access: &Access,
@@ -180,8 +189,11 @@ impl Planner {
         };
         if !starts_as_zeros {
             self.fetch(access, self.compute, deps);
-        } else if !launch.is_some_and(|launch| zero_in_kernel(launch, index)) && !access.is_empty()
+        } else if let Some(launch) = launch
+            && let Some(bit) = zeroed_bit(&launch.bindings, index)
         {
+            launch.record[TAG] |= bit;
+        } else if !access.is_empty() {
             let zero = self.insert(access.clone(), Action::Zero, deps[..hazards].into());
             deps.push(zero);
         }
@@ -206,6 +218,9 @@ impl Planner {
         let buffer = access.buffer;
         let BufferState { replicas: map, pinned } = &mut self.buffers[buffer.index()];
         let piece_bytes = if *pinned { usize::MAX } else { PIECE_BYTES };
+        if map.uniform().is_some_and(|replicas| replicas.get(space).is_covered_by_hazards()) {
+            return;
+        }
         let (mut stale, mut visited) = (StaleBoxes::default(), 0);
         map.visit(access.part(), |region, replicas| {
             visited += 1;
@@ -234,7 +249,7 @@ impl Planner {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn note_write(&mut self, writer: NodeId, access: &Access, space: Space) {
         if access.mode.writes() {
             let map = &mut self.buffers[access.buffer.index()].replicas;
@@ -280,13 +295,12 @@ impl Planner {
     }
 }
 
-/// Has the kernel take an access as zeros, which costs nothing, if it is an own element.
+/// The tag bit that has the kernel take an access as zeros, for free, if it is an own element.
 #[inline]
-fn zero_in_kernel(launch: &mut Launch, access: usize) -> bool {
-    let bit = launch
-        .bindings
+fn zeroed_bit(bindings: &[Binding], access: usize) -> Option<u64> {
+    let position = bindings
         .iter()
         .take(32)
         .position(|binding| binding.own && usize::from(binding.access) == access);
-    bit.inspect(|bit| launch.record[TAG] |= 1 << (32 + bit)).is_some()
+    position.map(|position| 1 << (32 + position))
 }

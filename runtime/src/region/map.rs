@@ -37,6 +37,9 @@ impl<T: Clone> AxisMap<T> {
     }
 
     fn visit(&self, range: Range<usize>, mut visit: impl FnMut(Range<usize>, &T)) {
+        if self.rest.is_empty() {
+            return visit(range, &self.first);
+        }
         let (mut start, mut value) = (range.start, self.at(range.start));
         for (&next_start, next) in self.rest.range(range.start + 1..range.end) {
             visit(start..next_start, value);
@@ -51,6 +54,9 @@ impl<T: Clone> AxisMap<T> {
         len: usize,
         mut update: impl FnMut(Range<usize>, &mut T),
     ) {
+        if self.rest.is_empty() && range == (0..len) {
+            return update(range, &mut self.first);
+        }
         self.split(range.start, len);
         self.split(range.end, len);
         let first = (range.start == 0).then_some((&0, &mut self.first));

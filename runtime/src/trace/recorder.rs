@@ -11,7 +11,7 @@ use super::{Dependency, Dispatch, Step, StepKind, TaskGraph};
 use crate::error::Result;
 use crate::exec::Storage;
 use crate::hazard::Edge;
-use crate::ir::{Action, BufferId, Header, NodeId, Space};
+use crate::ir::{Access, Action, BufferId, Label, NodeId, Space};
 use crate::lower::Form;
 use crate::region::Region;
 
@@ -70,32 +70,40 @@ impl Recorder {
         (storage.name(), storage.describe(&Region::of(part, storage.shape)))
     }
 
-    pub(crate) fn add_task(&mut self, id: NodeId, header: &Header, action: &Action) {
+    /// `action` is `None` for a submitted launch.
+    pub(crate) fn add_task(
+        &mut self,
+        id: NodeId,
+        label: &Label,
+        accesses: &[Access],
+        action: Option<&Action>,
+    ) {
         let kind = match action {
-            Action::Launch(_) if id.is_inserted() => StepKind::Chunk,
-            Action::Launch(_) => StepKind::Kernel,
-            Action::Prefetch => StepKind::Empty,
-            Action::HostTask(_) => StepKind::HostTask,
-            Action::Guard(_) => StepKind::Guard,
-            Action::Refuse(_) => StepKind::Refused,
-            Action::CopyTo(Space::Device) => StepKind::Upload,
-            Action::CopyTo(Space::Host) => StepKind::Download,
-            Action::Zero => StepKind::Zero,
-            Action::ClearError | Action::Join | Action::Fence(_) | Action::Release => return,
+            None => StepKind::Kernel,
+            Some(action) => match action {
+                Action::Launch(_) => StepKind::Chunk,
+                Action::Prefetch => StepKind::Empty,
+                Action::HostTask(_) => StepKind::HostTask,
+                Action::Guard(_) => StepKind::Guard,
+                Action::Refuse(_) => StepKind::Refused,
+                Action::CopyTo(Space::Device) => StepKind::Upload,
+                Action::CopyTo(Space::Host) => StepKind::Download,
+                Action::Zero => StepKind::Zero,
+                Action::ClearError | Action::Join | Action::Fence(_) | Action::Release => return,
+            },
         };
         if self.is_full() {
             self.graph.dropped += 1;
             return;
         }
-        let name = match action {
-            Action::CopyTo(_) | Action::Zero => {
-                let (buffer, range) =
-                    self.describe(header.accesses[0].buffer, header.accesses[0].part());
+        let name = match kind {
+            StepKind::Upload | StepKind::Download | StepKind::Zero => {
+                let (buffer, range) = self.describe(accesses[0].buffer, accesses[0].part());
                 buffer + &range
             }
-            _ => header.label.name.to_string(),
+            _ => label.name.to_string(),
         };
-        let step = Step { name, kind, location: header.label.location, stream: None };
+        let step = Step { name, kind, location: label.location, stream: None };
         self.steps.insert(id, self.graph.graph.add_node(step));
     }
 

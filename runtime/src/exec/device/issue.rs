@@ -1,14 +1,15 @@
 //! Makes the back-end calls for a lowered window.
 
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 
 use super::{Device, Issued, IssuedUnit, MemoryOp, Payload, Pending};
-use crate::backend::{Call, EventId, Expected, SERIALS_PER_STREAM, Transfer};
+use crate::backend::{Call, EventId, Expected, Footprint, SERIALS_PER_STREAM, Transfer};
 use crate::error::{ErrorKind, Result};
 use crate::exec::Counters;
 use crate::ir::Space;
 use crate::kernel::abi::TAG;
-use crate::lower::{Flush, Form, Nanos, Unit};
+use crate::lower::{Flush, Form, Nanos, Seq, Unit};
 use crate::trace::Recorder;
 
 impl Device {
@@ -31,6 +32,11 @@ impl Device {
         lowered.clear();
         self.lowered = lowered;
 
+        if let Some(footprints) = &mut self.footprints {
+            self.window[..consumed]
+                .iter()
+                .for_each(|pending| drop(footprints.remove(&pending.seq)));
+        }
         self.window.drain(..consumed);
         let mut kept = 0;
         for pending in &mut self.window {
@@ -135,7 +141,11 @@ impl Device {
             match &pending.payload {
                 Payload::Launch { .. } => {
                     counters.launches += 1;
-                    self.backend.launch(stream, call(pending, &self.words).as_slice(), expected)
+                    self.backend.launch(
+                        stream,
+                        call(pending, &self.words, &self.footprints).as_slice(),
+                        expected,
+                    )
                 }
                 Payload::Memory(op) => match **op {
                     MemoryOp::Zero(span) => self.backend.zero(stream, span),
@@ -160,7 +170,7 @@ impl Device {
         let (mut transfers, mut launch) = ([None; 2], None);
         for pending in members.iter().map(|&index| &self.window[index as usize]) {
             match &pending.payload {
-                Payload::Launch { .. } => launch = call(pending, &self.words),
+                Payload::Launch { .. } => launch = call(pending, &self.words, &self.footprints),
                 Payload::Memory(op) => {
                     let MemoryOp::Copy(transfer) = **op else { unreachable!("only copies ride") };
                     count_transfer(&mut self.counters, &transfer);
@@ -196,7 +206,8 @@ impl Device {
         let mut calls: Vec<_> = members
             .iter()
             .map(|&index| {
-                call(&self.window[index as usize], &self.words).expect("only launches are batched")
+                call(&self.window[index as usize], &self.words, &self.footprints)
+                    .expect("only launches are batched")
             })
             .collect();
         if let Form::Merged { steps } = &unit.form {
@@ -258,13 +269,15 @@ impl Device {
     }
 }
 
-fn call<'a>(pending: &'a Pending, all_words: &'a [u64]) -> Option<Call<'a>> {
-    match &pending.payload {
-        Payload::Launch { kernel, words, footprints } => {
-            Some(Call { kernel: *kernel, record: &all_words[words.clone()], footprints, after: 0 })
-        }
-        Payload::Memory(_) => None,
-    }
+#[inline]
+fn call<'a>(
+    pending: &Pending,
+    all_words: &'a [u64],
+    footprints: &'a Option<FxHashMap<Seq, Vec<Footprint>>>,
+) -> Option<Call<'a>> {
+    let Payload::Launch { kernel, words } = &pending.payload else { return None };
+    let footprints = footprints.as_ref().map_or(&[][..], |all| &all[&pending.seq]);
+    Some(Call { kernel: *kernel, record: &all_words[words.clone()], footprints, after: 0 })
 }
 
 fn count_transfer(counters: &mut Counters, transfer: &Transfer) {

@@ -9,12 +9,13 @@ use std::time::Instant;
 use rustc_hash::FxHashMap;
 
 use super::Counters;
+use super::inbox::LaunchParts;
 use crate::api::Schedule;
 use crate::backend::null::Null;
 use crate::backend::{Backend, EventId, Footprint, Kernel, Transfer};
 use crate::error::{Error, ErrorKind, Result};
-use crate::ir::{KernelId, Launch, NodeId, Space};
-use crate::kernel::abi::Translation;
+use crate::ir::{KernelId, NodeId, Space};
+use crate::kernel::abi::{EXTENT, Translation};
 use crate::kernel::program::table_records;
 use crate::lower::{Batching, Item, KernelTraits, Lane, Lowered, Lowerer, Nanos, Sample, Seq};
 use crate::region::Span;
@@ -45,7 +46,7 @@ pub(super) enum MemoryOp {
 }
 
 enum Payload {
-    Launch { kernel: KernelId, words: Range<usize>, footprints: Vec<Footprint> },
+    Launch { kernel: KernelId, words: Range<usize> },
     Memory(Box<MemoryOp>),
 }
 
@@ -87,6 +88,8 @@ pub(super) struct Device {
     window: Vec<Pending>,
     /// The records of the window's launches.
     words: Vec<u64>,
+    /// Of the window's launches, if the back end checks them.
+    footprints: Option<FxHashMap<Seq, Vec<Footprint>>>,
     streams: Vec<StreamLog>,
     /// Untimed, then timed.
     spare_events: [Vec<EventId>; 2],
@@ -114,6 +117,7 @@ impl Device {
             kernels: Vec::new(),
             window: Vec::new(),
             words: Vec::new(),
+            footprints: properties.checks_races.then(FxHashMap::default),
             spare_events: Default::default(),
             refused: FxHashMap::default(),
             lost: None,
@@ -138,27 +142,38 @@ impl Device {
         self.lost.as_ref().or(unloaded).map_or(Ok(()), Err)
     }
 
+    /// Returns the window's copy of the record, for the addresses to go into.
     #[inline(always)]
     pub(super) fn push_launch(
         &mut self,
         node: NodeId,
-        launch: &Launch,
-        footprints: Vec<Footprint>,
+        launch: LaunchParts<'_>,
         fingerprint: u64,
         deps: &[Seq],
-    ) -> Seq {
-        let kernel = &self.kernels[launch.kernel.index()];
-        let loop_sizes = kernel.loop_words.iter().map(|&word| launch.record[word]);
-        let class = self.lowerer.classify(kernel.traits, launch.extent(), loop_sizes);
+    ) -> (Seq, &mut [u64]) {
+        let (kernel, record) = (&self.kernels[launch.kernel.index()], launch.record);
+        let loop_sizes = kernel.loop_words.iter().map(|&word| record[word]);
+        let class = self.lowerer.classify(
+            kernel.traits,
+            &record[EXTENT..][..launch.rank.into()],
+            loop_sizes,
+        );
         let seq = self.lowerer.push(Item::Launch { class, fingerprint }, deps);
-        let words = self.words.len()..self.words.len() + launch.record.len();
-        self.words.extend_from_slice(&launch.record);
+        let words = self.words.len()..self.words.len() + record.len();
+        self.words.extend_from_slice(record);
         self.window.push(Pending {
             node,
             seq,
-            payload: Payload::Launch { kernel: launch.kernel, words, footprints },
+            payload: Payload::Launch { kernel: launch.kernel, words: words.clone() },
         });
-        seq
+        (seq, &mut self.words[words])
+    }
+
+    #[inline(always)]
+    pub(super) fn describe_last_launch(&mut self, footprints: impl FnOnce() -> Vec<Footprint>) {
+        if let Some((all, last)) = self.footprints.as_mut().zip(self.window.last()) {
+            all.insert(last.seq, footprints());
+        }
     }
 
     pub(super) fn push_memory(&mut self, node: NodeId, op: MemoryOp, deps: &[Seq]) -> Seq {

@@ -6,54 +6,64 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::memory::Memory;
 use super::nodes::{Gathered, Need, Parked, Stage, Step, Touched};
 use super::{Completion, Engine};
 use crate::backend::Footprint;
 use crate::error::{Error, ErrorKind};
-use crate::exec::device::{MemoryOp, SMALL_COPY_BYTES};
+use crate::exec::device::{Device, MemoryOp, SMALL_COPY_BYTES};
+use crate::exec::inbox::{Arrival, LaunchParts};
 use crate::exec::{Holding, Shared};
-use crate::ir::{
-    Action, Fence, Header, Hold, HostJob, Launch, Mode, NodeId, Owner, Space, Task, Work,
-};
+use crate::ir::{Access, Action, Fence, Header, Hold, HostJob, Mode, NodeId, Owner, Space, Work};
+use crate::kernel::abi::TAG;
+use crate::lower::Seq;
 use crate::plan::Inserted;
 use crate::region::Span;
 
 impl Engine {
-    /// Takes the task's content. It is used in place, since moving it would cost as much as planning.
-    #[inline]
-    pub(super) fn admit(&mut self, shared: &Arc<Shared>, Task { id, header, work }: &mut Task) {
-        let id = *id;
-        match (header.owner, &work.action) {
-            (Owner::Queue(queue), _) => {
-                self.queues.admit(queue);
-                self.device.counters.tasks += 1;
-            }
-            (_, Action::Fence(Fence::Everything)) => {
-                work.deps.extend(self.commands_before(id, None))
-            }
-            (_, Action::Release) => self.memory.releases += 1,
+    #[inline(always)]
+    pub(super) fn admit(&mut self, shared: &Arc<Shared>, arrival: Arrival<'_>) {
+        let id = NodeId::task(self.nodes.tasks_admitted());
+        if let Owner::Queue(queue) = arrival.owner {
+            self.queues.admit(queue);
+            self.device.counters.tasks += 1;
+        }
+        // The usual task is a launch whose data is in place, after others that are on the device.
+        // It passes every gate at once, and is never unpacked.
+        let Arrival { accesses, deps, launch, .. } = arrival;
+        if arrival.other.is_none()
+            && self.poison.is_empty()
+            && self.device.check(Some(launch.kernel)).is_ok()
+            && self.nodes.gather(id, deps)
+            && let Some(zeroed) = self.planner.plan_in_place(id, accesses, launch.bindings)
+        {
+            self.steps += 1;
+            let seq = push_launch(
+                &mut self.device,
+                &self.memory,
+                &self.nodes.gathered,
+                id,
+                accesses,
+                launch,
+                zeroed,
+            );
+            return self
+                .nodes
+                .add(id, Stage::Enqueued(seq), Touched::Everything, || arrival.header());
+        }
+        self.admit_in_steps(shared, id, arrival);
+    }
+
+    #[inline(never)]
+    fn admit_in_steps(&mut self, shared: &Arc<Shared>, id: NodeId, arrival: Arrival<'_>) {
+        self.nodes.add(id, Stage::Waiting, Touched::Nothing, || arrival.header());
+        let mut work = arrival.into_work();
+        match work.action {
+            Action::Fence(Fence::Everything) => work.deps.extend(self.commands_before(id, None)),
+            Action::Release => self.memory.releases += 1,
             _ => {}
         }
-        self.nodes.add(id, header);
-        self.steps += 1;
-        let mut step = Step::Plan;
-        // The usual task passes every gate at once, with one look at its dependencies.
-        if matches!(work.action, Action::Launch(_))
-            && self.poison.is_empty()
-            && self.nodes.gather(id, &work.deps)
-        {
-            let hazards = work.deps.len();
-            if !self.plan(shared, id, work, step) {
-                return self.nodes.park(id, Parked { work: std::mem::take(work), step, cursor: 0 });
-            }
-            match &mut work.action {
-                Action::Launch(launch) if work.deps.len() == hazards => {
-                    return self.enqueue_launch(id, launch);
-                }
-                _ => step = Step::Start,
-            }
-        }
-        self.advance(shared, id, Parked { work: std::mem::take(work), step, cursor: 0 });
+        self.advance(shared, id, Parked { work, step: Step::Plan, cursor: 0 });
     }
 
     pub(super) fn resume(&mut self, shared: &Arc<Shared>, id: NodeId) {
@@ -107,7 +117,6 @@ impl Engine {
     }
 
     /// Returns false if the task must wait for memory.
-    #[inline(always)]
     fn plan(&mut self, shared: &Arc<Shared>, id: NodeId, work: &mut Work, step: Step) -> bool {
         let on_device = match &work.action {
             Action::Launch(_) | Action::Prefetch => true,
@@ -165,18 +174,17 @@ impl Engine {
     fn admit_inserted(&mut self, shared: &Arc<Shared>, task: NodeId) {
         let mut inserted = std::mem::take(&mut self.planner.inserted);
         for Inserted { id, accesses, work } in inserted.drain(..) {
-            let mut header = Header {
+            let header = Header {
                 owner: Owner::Task(task),
                 label: self.nodes[task].header.label.clone(),
                 accesses,
             };
             if let Some(recorder) = &shared.recorder {
                 let mut recorder = recorder.lock();
-                recorder.add_task(id, &header, &work.action);
+                recorder.add_task(id, &header.label, &header.accesses, Some(&work.action));
                 recorder.add_needs(id, work.deps.iter().copied());
             }
-            self.nodes.add(id, &mut header);
-            self.nodes[id].stage = Stage::Planned;
+            self.nodes.add(id, Stage::Planned, Touched::Nothing, || header);
             // Through the queue, so that they too stop when the device is full.
             self.nodes.park(id, Parked { work, step: Step::Start, cursor: 0 });
             self.woken.push(Reverse(id));
@@ -190,7 +198,18 @@ impl Engine {
         let failure = match action {
             Action::Launch(launch) => {
                 self.nodes.gather(id, deps);
-                return self.enqueue_launch(id, launch);
+                let (accesses, launch) =
+                    (&self.nodes[id].header.accesses, LaunchParts::from(&*launch));
+                let seq = push_launch(
+                    &mut self.device,
+                    &self.memory,
+                    &self.nodes.gathered,
+                    id,
+                    accesses,
+                    launch,
+                    0,
+                );
+                return self.set_enqueued(id, seq);
             }
             Action::Zero => {
                 return self.enqueue_memory(
@@ -216,27 +235,6 @@ impl Engine {
             Action::Prefetch | Action::Join => None,
         };
         self.retire(id, failure);
-    }
-
-    /// Its dependencies must have just been gathered.
-    #[inline]
-    fn enqueue_launch(&mut self, id: NodeId, launch: &mut Launch) {
-        let accesses = &self.nodes[id].header.accesses;
-        for binding in &launch.bindings {
-            let access = &accesses[usize::from(binding.access)];
-            launch.record[usize::from(binding.word)] = self.memory.address(access);
-        }
-        let mut footprints = Vec::new();
-        if self.properties.checks_races {
-            let touched = accesses.iter().filter(|access| !access.is_empty());
-            footprints.extend(touched.map(|access| Footprint {
-                span: self.memory.span(access, Space::Device),
-                writes: access.mode.writes(),
-            }));
-        }
-        let Gathered { seqs, fingerprint } = &self.nodes.gathered;
-        let seq = self.device.push_launch(id, launch, footprints, *fingerprint, seqs);
-        self.set_enqueued(id, seq);
     }
 
     pub(super) fn enqueue_memory(&mut self, id: NodeId, op: MemoryOp, deps: &[NodeId]) {
@@ -284,6 +282,32 @@ impl Engine {
             }
         }
     }
+}
+
+/// Puts a launch into the window, with its addresses and any further `zeroed` bits.
+#[inline(always)]
+fn push_launch(
+    device: &mut Device,
+    memory: &Memory,
+    gathered: &Gathered,
+    id: NodeId,
+    accesses: &[Access],
+    launch: LaunchParts<'_>,
+    zeroed: u64,
+) -> Seq {
+    let (seq, record) = device.push_launch(id, launch, gathered.fingerprint, &gathered.seqs);
+    record[TAG] |= zeroed;
+    for binding in launch.bindings {
+        record[usize::from(binding.word)] = memory.address(&accesses[usize::from(binding.access)]);
+    }
+    device.describe_last_launch(|| {
+        let footprint = |access: &Access| Footprint {
+            span: memory.span(access, Space::Device),
+            writes: access.mode.writes(),
+        };
+        accesses.iter().filter(|access| !access.is_empty()).map(footprint).collect()
+    });
+    seq
 }
 
 fn run_host_task(hold: Hold, discarded: SmallVec<[Span; 1]>, job: HostJob) -> Option<Error> {

@@ -130,7 +130,6 @@ impl Memory {
 
 impl Engine {
     /// Gets a device task what it needs to run. Returns false if it must wait for memory.
-    #[inline(always)]
     pub(super) fn reserve(&mut self, task: NodeId, action: &Action) -> Result<bool> {
         let kernel = if let Action::Launch(launch) = action { Some(launch.kernel) } else { None };
         self.device.check(kernel).map_err(Clone::clone)?;
@@ -146,7 +145,6 @@ impl Engine {
     }
 
     /// Allocates for all of a task's buffers or for none.
-    #[inline(never)]
     fn allocate(&mut self, task: NodeId) -> Result<bool> {
         let memory = &mut self.memory;
         let mut allocated = SmallVec::<[BufferId; 4]>::new();

@@ -21,15 +21,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::device::Device;
-use super::front::{Inbox, PREFETCH_TASKS};
+use super::inbox::Inbox;
 use super::outcomes::Outcomes;
 use super::{Config, Counters, Shared};
-use crate::backend::{Backend, Properties};
+use crate::backend::Backend;
 use crate::error::Error;
-use crate::ir::{Action, NodeId, Task};
+use crate::ir::{Action, NodeId, Space};
 use crate::lower::Flush;
 use crate::plan::Planner;
-use crate::prefetch;
 use memory::Memory;
 use nodes::{Nodes, Stage};
 use poison::Poison;
@@ -49,8 +48,6 @@ pub(super) enum Completion {
 
 pub(super) struct Engine {
     inbox: Inbox,
-    /// The inbox's tasks before this one have been admitted.
-    next_arrival: usize,
     nodes: Nodes,
     woken: Woken,
     planner: Planner,
@@ -61,7 +58,7 @@ pub(super) struct Engine {
     queues: Queues,
     outcomes: Outcomes,
     finished: Vec<(NodeId, Option<Error>)>,
-    properties: Properties,
+    compute: Space,
     /// Host tasks that are planned and have not retired.
     host_tasks: usize,
     /// What sleeping threads wait for.
@@ -73,13 +70,12 @@ pub(super) struct Engine {
 
 impl Engine {
     pub(super) fn new(backend: Box<dyn Backend>, config: &Config) -> Self {
-        let properties = backend.properties();
+        let compute = backend.properties().compute;
         Self {
             inbox: Inbox::default(),
-            next_arrival: 0,
             nodes: Nodes::default(),
             woken: BinaryHeap::new(),
-            planner: Planner::new(properties.compute),
+            planner: Planner::new(compute),
             device: Device::new(backend, config.schedule),
             memory: Memory::new(config.device_memory_limit),
             staging: Staging::default(),
@@ -87,7 +83,7 @@ impl Engine {
             queues: Queues::default(),
             outcomes: Outcomes::default(),
             finished: Vec::new(),
-            properties,
+            compute,
             host_tasks: 0,
             sleepers: Vec::new(),
             steps: 0,
@@ -112,7 +108,7 @@ impl Engine {
         }
         let steps = self.steps;
         self.device.backend.enter();
-        if self.arrivals().is_empty()
+        if self.inbox.tasks.is_empty()
             && shared.signals.submitted.load(Ordering::Acquire) > self.tasks_taken()
         {
             self.take_inbox(shared);
@@ -131,13 +127,8 @@ impl Engine {
         progressed
     }
 
-    fn arrivals(&self) -> &[Task] {
-        &self.inbox.tasks[self.next_arrival..]
-    }
-
     fn take_inbox(&mut self, shared: &Shared) {
         self.inbox.tasks.clear();
-        self.next_arrival = 0;
         let mut front = shared.lock_front();
         // A recorded graph keeps the edges from finished tasks, so that it does not depend on timing.
         if shared.recorder.as_ref().is_none_or(|recorder| recorder.lock().is_full()) {
@@ -148,7 +139,7 @@ impl Engine {
         shared.signals.taken.store(self.tasks_taken(), Ordering::Relaxed);
         drop(front);
         shared.inbox_taken.notify_all();
-        self.inbox.pages.drain(..).for_each(|(first, page)| self.outcomes.add(first, page));
+        self.inbox.pages.drain(..).for_each(|(number, page)| self.outcomes.add(number, page));
         self.inbox.kernels.drain(..).for_each(|kernel| self.device.load(kernel));
         for (id, storage) in self.inbox.buffers.drain(..) {
             self.planner.add_buffer(
@@ -157,7 +148,7 @@ impl Engine {
                 storage.zeroed.load(Ordering::Relaxed),
                 storage.pinned.is_some(),
             );
-            self.memory.add_buffer(id, storage, self.properties.compute);
+            self.memory.add_buffer(id, storage, self.compute);
         }
     }
 
@@ -191,13 +182,8 @@ impl Engine {
         while !self.device.is_full() && !self.device.window_is_full() {
             if let Some(Reverse(id)) = self.woken.pop() {
                 self.resume(shared, id);
-            } else if self.next_arrival < tasks.len() {
-                let index = self.next_arrival;
-                self.next_arrival += 1;
-                if index + PREFETCH_TASKS < tasks.len() {
-                    prefetch::for_write(&tasks, index + PREFETCH_TASKS);
-                }
-                self.admit(shared, &mut tasks[index]);
+            } else if let Some(arrival) = tasks.pop() {
+                self.admit(shared, arrival);
             } else {
                 break;
             }
@@ -224,7 +210,7 @@ impl Engine {
 
     /// Tasks that have left the front.
     pub(super) fn tasks_taken(&self) -> u64 {
-        self.nodes.tasks_admitted() + self.arrivals().len() as u64
+        self.nodes.tasks_admitted() + self.inbox.tasks.len() as u64
     }
 
     /// Whether a thread that waits for this task must go on waiting.
@@ -245,8 +231,9 @@ impl Engine {
     /// Whether some work will not advance unless the engine is pumped.
     pub(super) fn needs_attention(&self) -> bool {
         let awaited = self.device_is_busy() && (self.nodes.parked > 0 || !self.sleepers.is_empty());
-        let unstarted =
-            !self.arrivals().is_empty() || !self.woken.is_empty() || !self.device.window_is_empty();
+        let unstarted = !self.inbox.tasks.is_empty()
+            || !self.woken.is_empty()
+            || !self.device.window_is_empty();
         !self.stopped && (awaited || unstarted)
     }
 
@@ -304,11 +291,13 @@ impl Engine {
         let mut errors = Vec::from_iter(self.queues.take_unseen());
         let mut abandoned =
             self.nodes.iter().filter(|(_, node)| matches!(node.stage, Stage::Running(_))).count();
-        let front = shared.front.lock();
-        let unadmitted = self.arrivals().iter().chain(&front.inbox.tasks).map(|task| &task.work);
-        let parked = self.nodes.iter().filter_map(|(_, node)| Some(&node.parked.as_ref()?.work));
-        for work in parked.chain(unadmitted) {
-            match &work.action {
+        let mut front = shared.front.lock();
+        let unadmitted =
+            self.inbox.tasks.actions().chain(front.inbox.tasks.actions()).map(|action| &*action);
+        let parked =
+            self.nodes.iter().filter_map(|(_, node)| Some(&node.parked.as_ref()?.work.action));
+        for action in parked.chain(unadmitted) {
+            match action {
                 Action::HostTask(_) => abandoned += 1,
                 Action::Refuse(error)
                     if !error.was_seen() && !errors.iter().any(|listed| listed.is(error)) =>

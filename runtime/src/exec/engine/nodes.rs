@@ -87,11 +87,17 @@ pub(super) struct Nodes {
 impl Nodes {
     /// Nodes of each kind must come in the order of their numbers.
     #[inline(always)]
-    pub(super) fn add(&mut self, id: NodeId, header: &mut Header) {
+    pub(super) fn add(
+        &mut self,
+        id: NodeId,
+        stage: Stage,
+        touched: Touched,
+        header: impl FnOnce() -> Header,
+    ) {
         let node = || Node {
-            header: header.take(),
-            stage: Stage::Waiting,
-            touched: Touched::Nothing,
+            header: header(),
+            stage,
+            touched,
             is_host_task: false,
             waiters: SmallVec::new(),
             parked: None,

@@ -38,17 +38,13 @@ impl Engine {
         }
     }
 
-    fn withdraw_unadmitted(&mut self, shared: &Shared, guard: NodeId) {
-        let mut front = shared.front.lock();
-        for task in self
-            .inbox
-            .tasks
-            .iter_mut()
-            .chain(&mut front.inbox.tasks)
-            .filter(|task| task.id == guard)
-        {
-            task.work.action = Action::Join;
-        }
+    fn withdraw_unadmitted(&mut self, shared: &Shared, task: NodeId) {
+        let (mut front, taken) = (shared.front.lock(), self.inbox.tasks.len());
+        let action = match (task.number() - self.nodes.tasks_admitted()) as usize {
+            position if position < taken => self.inbox.tasks.action(position),
+            position => front.inbox.tasks.action(position - taken),
+        };
+        action.into_iter().for_each(|action| *action = Action::Join);
     }
 
     #[inline]

@@ -164,7 +164,11 @@ impl Printer<'_> {
         for (mark, replacement) in marks {
             text = text.replace(mark, &replacement);
         }
-        text
+        if result == (Primitive { class: Class::Signed, bits: 16 }) {
+            format!("ab_wrap_i16({text})")
+        } else {
+            text
+        }
     }
 
     fn operand(&mut self, operand: &Operand) -> String {

@@ -61,6 +61,17 @@ template <class R, class T> AB_FN R ab_saturate(T a) {
     return a != a ? (R)0 : a <= (T)Limits::min ? (R)Limits::min : a >= (T)Limits::max ? (R)Limits::max : (R)a;
 }
 
+// CUDA 13.0's assembler takes a 16-bit negation or absolute value to need no wrapping, which makes
+// -(-32768) 32768. Extending the sign by hand, out of the optimiser's sight, wraps it.
+AB_FN i16 ab_wrap_i16(i16 a) {
+#ifdef __CUDA_ARCH__
+    u32 wide;
+    asm("cvt.u32.u16 %0, %1; prmt.b32 %0, %0, 0, 0x9910;" : "=r"(wide) : "h"(a));
+    a = (i16)wide;
+#endif
+    return a;
+}
+
 AB_FN bool ab_not(bool a) { return !a; }
 template <class T> AB_FN T ab_not(T a) { return (T)~a; }
 AB_FN f32 ab_negate(f32 a) { return -a; }
