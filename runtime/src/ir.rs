@@ -180,7 +180,6 @@ pub(crate) struct Hold(pub(crate) u64);
 
 pub(crate) type HostJob = Box<dyn FnOnce() + Send>;
 
-#[derive(Default)]
 pub(crate) enum Action {
     Launch(Launch),
     /// A command with nothing to run. Its data still moves to the device.
@@ -190,8 +189,9 @@ pub(crate) enum Action {
     Refuse(Error),
     ClearError,
     /// Finishes when its dependencies have.
-    #[default]
     Join,
+    /// Ends a replay. Batches are cut here, so that each replay finds the last one's graphs as they are.
+    Boundary,
     Fence(Fence),
     /// Frees the buffer that it accesses.
     Release,

@@ -137,7 +137,7 @@ impl Recording {
                 let _buffers = draft.used.to_vec();
                 content.commands.push(Recorded {
                     label: label.clone(),
-                    accesses: accesses.clone(),
+                    accesses: accesses[..].into(),
                     action,
                     _buffers,
                 });

@@ -16,9 +16,7 @@ use super::{Accessed, Buffer, Extent, HostData, ReadAccessor, WriteAccessor};
 use crate::KernelCall;
 use crate::error::{Error, ErrorKind};
 use crate::exec::{Command, Handle, Job};
-use crate::ir::{
-    Access, Accesses, Action, BufferId, HostJob, KernelId, Label, Launch, Mode, Owner, QueueId,
-};
+use crate::ir::{Access, Action, BufferId, HostJob, KernelId, Label, Launch, Mode, Owner, QueueId};
 use crate::kernel::abi::{EXTENT, KernelDef};
 use crate::kernel::builtin;
 use crate::region::Region;
@@ -31,12 +29,12 @@ pub(super) type RepeatableJob = Arc<dyn Fn() + Send + Sync>;
 
 pub(super) struct Draft {
     pub(super) label: Label,
-    pub(super) accesses: Accesses,
+    pub(super) accesses: SmallVec<[Access; 16]>,
     /// The action is this, or else the launch, or else nothing.
     pub(super) action: Option<Box<Action>>,
     pub(super) launch: Option<(&'static KernelDef, Launch)>,
     /// The buffer of each access, kept alive until the command has been submitted.
-    pub(super) used: SmallVec<[Arc<Core>; 4]>,
+    pub(super) used: SmallVec<[Arc<Core>; 16]>,
     pub(super) repeatable: Option<RepeatableJob>,
     /// A bit for each buffer's id modulo 64, and whether two accessors have shared one.
     seen_buffers: u64,
@@ -96,13 +94,14 @@ impl Draft {
                 actual: accesses.len(),
             });
         }
-        for (index, later) in accesses.iter().enumerate() {
-            for earlier in &accesses[..index] {
-                if earlier.buffer == later.buffer && (earlier.mode.writes() || later.mode.writes())
-                {
+        for (index, writer) in
+            accesses.iter().enumerate().filter(|(_, access)| access.mode.writes())
+        {
+            for other in accesses {
+                if other.buffer == writer.buffer && !std::ptr::eq(other, writer) {
                     let storage = &self.used[index].storage;
                     let [a, b] =
-                        [earlier, later].map(|access| Region::of(access.part(), storage.shape));
+                        [other, writer].map(|access| Region::of(access.part(), storage.shape));
                     if let Some(shared) = a.intersection(&b) {
                         let overlap = ErrorKind::Overlap {
                             buffer: storage.to_string(),
@@ -142,7 +141,7 @@ impl<'h> Handler<'h> {
     pub(super) fn new(handle: &'h Arc<Handle>, location: &'static Location<'static>) -> Self {
         let draft = Draft {
             label: Label { name: "command".into(), location },
-            accesses: Accesses::new(),
+            accesses: SmallVec::new(),
             action: None,
             launch: None,
             seen_buffers: 0,

@@ -27,7 +27,7 @@ use crate::region::{Region, Span};
 /// A part of a split launch should be worth the cost of stealing it.
 const PART_NANOS: Nanos = 10_000;
 /// More parts than threads even out parts of unequal length.
-const PARTS_PER_THREAD: usize = 8;
+const PARTS_PER_THREAD: usize = 64;
 
 enum Operation {
     Launch {
@@ -253,7 +253,8 @@ impl Backend for Cpu {
         let parts = match expected.nanos {
             _ if expected.brief => 1,
             Some(nanos) => ((nanos / PART_NANOS) as usize).clamp(1, most_parts),
-            None => most_parts,
+            // Few enough that timing them does not make a brief launch look long.
+            None => most_parts / 8,
         };
         let launches = calls
             .iter()

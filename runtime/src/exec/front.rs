@@ -29,6 +29,8 @@ const IDLE_RELEASES: usize = 256;
 const PROMPT_RELEASE_BYTES: usize = 64 << 10;
 /// Commands of a replay that go in under one lock.
 const REPLAY_STEP: usize = 256;
+/// Shorter replays are better batched with their neighbours.
+const OWN_GRAPH_TASKS: usize = 64;
 
 pub(crate) enum Job<'a> {
     /// The launch's kernel id is ignored.
@@ -114,6 +116,7 @@ impl Shared {
         mut commands: impl ExactSizeIterator<Item = Command<'a>>,
     ) -> Vec<Ticket> {
         let (mut tickets, mut refused) = (Vec::<Ticket>::new(), Vec::new());
+        let has_own_graphs = commands.len() >= OWN_GRAPH_TASKS;
         while commands.len() > 0 {
             let mut front = self.front_with_room();
             for command in commands.by_ref().take(REPLAY_STEP) {
@@ -132,6 +135,15 @@ impl Shared {
             if commands.len() > 0 {
                 self.start_burst(front);
             } else {
+                if has_own_graphs {
+                    self.push(
+                        &mut front,
+                        Owner::Runtime,
+                        &Label::here("replay"),
+                        &[],
+                        Err(Box::new(Action::Boundary)),
+                    );
+                }
                 self.hand_on(front, Flush::Wait);
             }
         }

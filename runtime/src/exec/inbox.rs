@@ -8,7 +8,9 @@ use std::sync::{Arc, Weak};
 use super::Storage;
 use super::outcomes::Page;
 use crate::backend::Kernel;
-use crate::ir::{Access, Action, BufferId, Header, KernelId, Label, Launch, NodeId, Owner, Work};
+use crate::ir::{
+    Access, Accesses, Action, BufferId, Header, KernelId, Label, Launch, NodeId, Owner, Work,
+};
 use crate::kernel::Binding;
 
 /// A launch whose parts are borrowed.
@@ -61,7 +63,8 @@ impl Arrival<'_> {
     #[inline(always)]
     pub(super) fn header(&self) -> Header {
         let mut header =
-            Header { owner: self.owner, label: self.label.clone(), accesses: Default::default() };
+            Header { owner: self.owner, label: self.label.clone(), accesses: Accesses::new() };
+        header.accesses.reserve(self.accesses.len());
         self.accesses.iter().for_each(|access| header.accesses.push(access.clone()));
         header
     }

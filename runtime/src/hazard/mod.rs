@@ -29,12 +29,13 @@ pub(crate) struct Edge {
     pub(crate) region: Region,
 }
 
-const INLINE_READERS: usize = 8;
+/// Up to this many readers are not worth thinning.
+const FEW_READERS: usize = 32;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 struct Users {
     writer: Option<NodeId>,
-    readers: SmallVec<[NodeId; INLINE_READERS]>,
+    readers: SmallVec<[NodeId; 6]>,
 }
 
 impl Users {
@@ -73,6 +74,14 @@ struct History {
     listed_as_crowded: bool,
 }
 
+impl History {
+    fn list_if_crowded(&mut self, buffer: BufferId, crowded: &mut Vec<BufferId>) {
+        if self.users.wants_compaction() && !std::mem::replace(&mut self.listed_as_crowded, true) {
+            crowded.push(buffer);
+        }
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Tracker {
     buffers: Vec<History>,
@@ -98,15 +107,16 @@ impl Tracker {
         mut follows: impl FnMut(NodeId),
     ) {
         for access in accesses {
-            let map = &mut self.buffers[access.buffer.index()].users;
-            // The usual access: all of a buffer that is in one piece and has few readers.
-            match map
-                .uniform()
-                .filter(|users| access.part.is_none() && users.readers.len() < INLINE_READERS)
-            {
+            let history = &mut self.buffers[access.buffer.index()];
+            // The usual access: all of a buffer that is in one piece.
+            match history.users.uniform().filter(|_| access.part.is_none()) {
                 Some(users) => {
                     users.conflicts(task, access.mode, |from, _| follows(from));
                     users.add(task, access.mode);
+                    if users.readers.len() > FEW_READERS {
+                        history.users.spend(1);
+                        history.list_if_crowded(access.buffer, &mut self.crowded);
+                    }
                 }
                 None => {
                     let mut found = std::mem::take(&mut self.found);
@@ -121,7 +131,8 @@ impl Tracker {
     /// Like `track` for one of a task's accesses, but reports each edge with its reason.
     pub(crate) fn explain(&mut self, task: NodeId, access: &Access, edge: &mut dyn FnMut(Edge)) {
         let Access { buffer, mode, .. } = *access;
-        let History { users: map, listed_as_crowded } = &mut self.buffers[buffer.index()];
+        let history = &mut self.buffers[buffer.index()];
+        let map = &mut history.users;
         let mut report = |region: Region, users: &Users| {
             users.conflicts(task, mode, |from, hazard| edge(Edge { from, hazard, buffer, region }));
         };
@@ -134,9 +145,7 @@ impl Tracker {
                 users.add(task, mode);
             });
         }
-        if map.wants_compaction() && !std::mem::replace(listed_as_crowded, true) {
-            self.crowded.push(buffer);
-        }
+        history.list_if_crowded(buffer, &mut self.crowded);
     }
 
     /// Thins the histories that have grown, in time proportional to that growth.

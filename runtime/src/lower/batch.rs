@@ -35,13 +35,19 @@ impl Lowerer {
                 start = self.emit_unbatchable(start, out);
                 continue;
             }
-            let alike = self.window[start..]
+            let (mut len, mut nanos) = (0, 0);
+            for entry in self.window[start..]
                 .iter()
-                .take_while(|entry| entry.batchable && entry.behind == first.behind);
-            let (len, nanos) = alike
-                .fold((0, 0), |(len, nanos), entry| (len + 1, nanos + entry.nanos.unwrap_or(0)));
+                .take_while(|entry| entry.batchable && entry.behind == first.behind)
+            {
+                (len, nanos) = (len + 1, nanos + entry.nanos.unwrap_or(0));
+                if entry.ends_run {
+                    break;
+                }
+            }
             let run = start..start + len;
-            let flush = if run.end == self.window.len() { flush } else { Flush::Wait };
+            let is_open = run.end == self.window.len() && !self.window[run.end - 1].ends_run;
+            let flush = if is_open { flush } else { Flush::Wait };
             if run.len() == 1 || self.batching == Batching::Sequences {
                 self.emit_stretch(run.clone(), Form::Sequence, out);
             } else if self.group(run.clone()) <= run.len() * OWN_NODE_NANOS

@@ -166,6 +166,8 @@ struct Entry {
     lane: Lane,
     nanos: Option<Nanos>,
     batchable: bool,
+    /// No batch goes on past it.
+    ends_run: bool,
     rides_into: Option<Space>,
     /// Entries are batched only with those behind the same long instruction.
     behind: Option<Seq>,
@@ -263,6 +265,7 @@ impl Lowerer {
             lane,
             nanos,
             batchable,
+            ends_run: false,
             rides_into,
             behind,
             rolling_hash,
@@ -271,6 +274,11 @@ impl Lowerer {
         let long = if brief { behind } else { Some(self.tracked.next_id()) };
         self.long_count += usize::from(!brief);
         self.tracked.push(|| Tracked { long, place: Place::default() })
+    }
+
+    /// Says that the program will come to this point again, so that a graph should end here.
+    pub(crate) fn end_run(&mut self) {
+        self.window.last_mut().into_iter().for_each(|last| last.ends_run = true);
     }
 
     fn is_brief(&self, nanos: Option<Nanos>) -> bool {

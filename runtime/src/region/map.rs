@@ -6,6 +6,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 use super::{Region, Shape};
 
 /// Maps one axis. A value holds from its key to the next.
@@ -20,32 +22,26 @@ impl<T: Clone> AxisMap<T> {
         Self { first, rest: BTreeMap::new() }
     }
 
-    fn at(&self, position: usize) -> &T {
-        self.rest.range(..=position).next_back().map_or(&self.first, |(_, value)| value)
-    }
-
     fn split(&mut self, position: usize, len: usize) {
-        if position == 0 || position == len {
+        if position == 0 || position == len || self.rest.contains_key(&position) {
             return;
         }
-        let value = match self.rest.range(..=position).next_back() {
-            Some((&start, _)) if start == position => return,
-            Some((_, value)) => value,
-            None => &self.first,
-        };
+        let value = self.rest.range(..position).next_back().map_or(&self.first, |(_, value)| value);
         self.rest.insert(position, value.clone());
     }
 
     fn visit(&self, range: Range<usize>, mut visit: impl FnMut(Range<usize>, &T)) {
-        if self.rest.is_empty() {
-            return visit(range, &self.first);
+        // Walking back from the end finds every segment with one search.
+        let mut segments = SmallVec::<[(usize, &T); 4]>::new();
+        for (&start, value) in self.rest.range(..range.end).rev().chain([(&0, &self.first)]) {
+            segments.push((start.max(range.start), value));
+            if start <= range.start {
+                break;
+            }
         }
-        let (mut start, mut value) = (range.start, self.at(range.start));
-        for (&next_start, next) in self.rest.range(range.start + 1..range.end) {
-            visit(start..next_start, value);
-            (start, value) = (next_start, next);
+        while let Some((start, value)) = segments.pop() {
+            visit(start..segments.last().map_or(range.end, |&(next, _)| next), value);
         }
-        visit(start..range.end, value);
     }
 
     fn update(
@@ -194,7 +190,7 @@ impl<T: Clone + PartialEq> RegionMap<T> {
         self.planes.compact(|rows| {
             rows.compact(|bytes| bytes.compact(|value| size += 1 + simplify(value)))
         });
-        self.credit = INITIAL_CREDIT + 4 * size;
+        self.credit = INITIAL_CREDIT + 8 * size;
     }
 }
 

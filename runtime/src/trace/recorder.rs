@@ -89,7 +89,11 @@ impl Recorder {
                 Action::CopyTo(Space::Device) => StepKind::Upload,
                 Action::CopyTo(Space::Host) => StepKind::Download,
                 Action::Zero => StepKind::Zero,
-                Action::ClearError | Action::Join | Action::Fence(_) | Action::Release => return,
+                Action::ClearError
+                | Action::Join
+                | Action::Boundary
+                | Action::Fence(_)
+                | Action::Release => return,
             },
         };
         if self.is_full() {

@@ -200,6 +200,10 @@ impl Device {
         seq
     }
 
+    pub(super) fn end_run(&mut self) {
+        self.lowerer.end_run();
+    }
+
     #[inline]
     pub(super) fn is_full(&self) -> bool {
         self.lowerer.unretired() >= MAX_INSTRUCTIONS || self.units_in_flight() >= MAX_UNITS

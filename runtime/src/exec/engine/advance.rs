@@ -232,6 +232,10 @@ impl Engine {
                 self.release(shared, self.nodes[id].header.accesses[0].buffer);
                 None
             }
+            Action::Boundary => {
+                self.device.end_run();
+                None
+            }
             Action::Prefetch | Action::Join => None,
         };
         self.retire(id, failure);
