@@ -1,12 +1,12 @@
 //! Decides which instructions of the window share a driver call.
 //!
-//! Brief launches are merged where that leaves few calls. Tiny ones that merge badly go as a graph:
-//! one of their own if the sequence has been seen before, or else one that takes any kernels.
+//! Brief launches are merged where that leaves few calls. The others go as a graph, unless running
+//! them in turn would lose much: one of their own if the sequence has been seen before, or else one that takes any kernels.
 
 use std::ops::Range;
 
 use super::graphs::MAX_NODES;
-use super::{Batching, Entry, Flush, Form, Lowered, Lowerer, Nanos, TINY_NANOS};
+use super::{Batching, Entry, Flush, Form, Lowered, Lowerer, TINY_NANOS};
 use crate::ir::Space;
 
 /// Fewer launches than this are as quick without a graph.
@@ -35,12 +35,12 @@ impl Lowerer {
                 start = self.emit_unbatchable(start, out);
                 continue;
             }
-            let (mut len, mut nanos) = (0, 0);
+            let (mut len, mut longest) = (0, None);
             for entry in self.window[start..]
                 .iter()
                 .take_while(|entry| entry.batchable && entry.behind == first.behind)
             {
-                (len, nanos) = (len + 1, nanos + entry.nanos.unwrap_or(0));
+                (len, longest) = (len + 1, longest.max(entry.nanos));
                 if entry.ends_run {
                     break;
                 }
@@ -50,8 +50,7 @@ impl Lowerer {
             let flush = if is_open { flush } else { Flush::Wait };
             if run.len() == 1 || self.batching == Batching::Sequences {
                 self.emit_stretch(run.clone(), Form::Sequence, out);
-            } else if self.group(run.clone()) <= run.len() * OWN_NODE_NANOS
-                || nanos > len as Nanos * TINY_NANOS
+            } else if self.group(run.clone()) <= len * OWN_NODE_NANOS || (longest > Some(TINY_NANOS) && self.scratch.is_parallel())
             {
                 self.emit_groups(run.start, out);
             } else {

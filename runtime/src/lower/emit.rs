@@ -22,13 +22,13 @@ impl Lowerer {
         let (total, longest) = entries().map(|entry| entry.nanos).fold((0, None), add);
         let first = &self.window[indices[0] as usize];
         let (lane, brief) = (first.lane, self.is_brief(first.nanos));
-        let tiny = brief && longest <= Some(TINY_NANOS) || matches!(form, Form::Graph { .. });
+        let tiny = brief && longest <= Some(TINY_NANOS);
         let nanos = match &form {
             Form::Single | Form::RoundTrip => longest,
-            Form::Sequence => Some(total),
             Form::Merged { steps } if tiny => Some((steps.len() * STEP_NANOS) as Nanos),
             Form::Merged { steps } => longest.map(|nanos| nanos * steps.len() as Nanos),
-            Form::Graph { .. } => Some((members.len() * OWN_NODE_NANOS) as Nanos),
+            Form::Graph { .. } if tiny => Some((members.len() * OWN_NODE_NANOS) as Nanos),
+            Form::Graph { .. } | Form::Sequence => Some(total),
         };
         let express = tiny && first.behind.is_none() && self.batching == Batching::MergedAndGraphs;
         let mut needs = self.streams.no_needs();

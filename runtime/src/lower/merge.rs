@@ -61,6 +61,11 @@ impl Scratch {
         calls
     }
 
+    /// Whether the stretch could usually run two or more launches at once.
+    pub(super) fn is_parallel(&self) -> bool {
+        self.entries.len() >= 2 * self.levels.len()
+    }
+
     /// Orders the groups and packs them into calls, whose number it returns.
     fn pack(&mut self) -> usize {
         self.order.clear();

@@ -31,6 +31,9 @@ impl<T: Clone> AxisMap<T> {
     }
 
     fn visit(&self, range: Range<usize>, mut visit: impl FnMut(Range<usize>, &T)) {
+        if self.rest.is_empty() {
+return visit(range, &self.first);
+}
         // Walking back from the end finds every segment with one search.
         let mut segments = SmallVec::<[(usize, &T); 4]>::new();
         for (&start, value) in self.rest.range(..range.end).rev().chain([(&0, &self.first)]) {
@@ -44,25 +47,38 @@ impl<T: Clone> AxisMap<T> {
         }
     }
 
-    fn update(
-        &mut self,
-        range: Range<usize>,
-        len: usize,
-        mut update: impl FnMut(Range<usize>, &mut T),
-    ) {
+    /// The segments that make up `range`, last first, if it begins and ends where segments do.
+    fn aligned(&mut self, range: &Range<usize>, len: usize) -> Option<SmallVec<[(Range<usize>, &mut T); 4]>> {
+        let mut back = self.rest.range_mut(..=range.end).rev().chain([(&0, &mut self.first)]);
+        if range.end != len && *back.next()?.0 != range.end {
+            return None;
+        }
+        let (mut segments, mut end) = (SmallVec::new(), range.end);
+        while end > range.start {
+            let (&start, value) = back.next()?;
+            segments.push((start..std::mem::replace(&mut end, start), value));
+        }
+        (end == range.start).then_some(segments)
+    }
+
+    fn update(&mut self, range: Range<usize>, len: usize, mut update: impl FnMut(Range<usize>, &mut T)) {
         if self.rest.is_empty() && range == (0..len) {
             return update(range, &mut self.first);
         }
-        self.split(range.start, len);
-        self.split(range.end, len);
-        let first = (range.start == 0).then_some((&0, &mut self.first));
-        let mut segments = first.into_iter().chain(self.rest.range_mut(range.clone())).peekable();
-        while let Some((&start, value)) = segments.next() {
-            update(start..segments.peek().map_or(range.end, |&(&next, _)| next), value);
+        loop {
+            if let Some(segments) = self.aligned(&range, len) {
+                return segments.into_iter().rev().for_each(|(range, value)| update(range, value));
+            }
+            self.split(range.start, len);
+            self.split(range.end, len);
         }
     }
 
     fn assign(&mut self, range: Range<usize>, len: usize, value: T) {
+        // A few divisions within a part are kept, since whatever made them tends to come back.
+        if range != (0..len) && let Some(segments) = self.aligned(&range, len).filter(|segments| segments.len() <= 3) {
+            return segments.into_iter().for_each(|(_, old)| old.clone_from(&value));
+        }
         self.split(range.end, len);
         self.rest.extract_if(range.start + 1..range.end, |_, _| true).for_each(drop);
         match range.start {

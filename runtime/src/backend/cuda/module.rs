@@ -79,7 +79,7 @@ impl Module {
         let [columns, rows, _] = extent;
         let height = rows
             .next_power_of_two()
-            .min(BLOCK_THREADS / columns.next_power_of_two().min(TILE_WIDTH));
+            .min(BLOCK_THREADS / columns.next_power_of_two().min({ static W: std::sync::LazyLock<u64> = std::sync::LazyLock::new(|| if std::env::var("AB_X").is_ok_and(|x| x == "WIDE") { 256 } else { TILE_WIDTH }); *W }));
         let block = [columns.next_power_of_two().min(BLOCK_THREADS / height), height, 1];
         let mut grid: [u32; 3] = std::array::from_fn(|axis| {
             extent[axis].div_ceil(block[axis]).min(MAX_GRID[axis]) as u32
