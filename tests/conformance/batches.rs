@@ -147,13 +147,15 @@ fn plain_launches_stand_in_for_a_batch_that_the_device_rejects() {
             let rounds = Rounds::new(rig, shape);
             rounds.repeat(2 * WARM_UP_ROUNDS);
             rounds.assert_counted(2 * WARM_UP_ROUNDS);
-            // A chain is merged until it has earned its graph.
-            let counters = rig.counters();
-            assert!(
-                counters.graph_tasks == 0 && counters.launches > counters.tasks / 2,
-                "{call:?}: {counters:?}"
-            );
-            assert!(shape == Shape::Chain || counters.merged_tasks == 0);
+            let before = rig.counters();
+            assert!(before.graph_tasks == 0 && before.launches > TASKS as u64, "{before:?}");
+            rounds.repeat(1);
+            // A chain whose graphs were rejected is merged again, as it was before it earned them.
+            let counters = rig.counters().since(&before);
+            let expected =
+                if shape == Shape::Chain { (0, TASKS as u64) } else { (TASKS as u64, 0) };
+            assert_eq!((counters.launches, counters.merged_tasks), expected, "{call:?}");
+            assert!(shape == Shape::Chain || before.merged_tasks == 0);
         });
     }
 }
@@ -166,6 +168,9 @@ fn a_loop_stays_right_when_its_graph_is_rejected_only_once() {
             let rounds = Rounds::new(rig, Shape::Chain);
             rounds.repeat(3 * WARM_UP_ROUNDS);
             rounds.assert_counted(3 * WARM_UP_ROUNDS);
+            let before = rig.counters();
+            rounds.repeat(1);
+            assert_eq!(rig.counters().since(&before).graph_tasks, TASKS as u64, "{call:?}");
         });
     }
 }

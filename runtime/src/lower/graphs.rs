@@ -17,7 +17,9 @@ use crate::ir::KernelId;
 pub(crate) const MAX_NODES: usize = 256;
 const MAX_GRAPHS: usize = 256;
 /// Building costs about as much as two rounds of plain launches.
-const SIGHTINGS_TO_BUILD: u32 = 3;
+const SIGHTINGS_TO_BUILD: i32 = 3;
+/// Further sightings before a graph that the device rejected is tried again.
+const SIGHTINGS_AFTER_REJECTION: i32 = 16;
 const SIGHTING_SLOTS: usize = 1024;
 /// A graph used within this many lookups is kept, so a loop too long for the cache does not thrash.
 const EVICTION_AGE: u64 = 4096;
@@ -96,7 +98,7 @@ pub(super) struct GraphCache {
     pub(super) shape: Shape,
     graphs: FxHashMap<Vec<u32>, Cached>,
     /// Hashes of shapes without a graph, and how often each was seen.
-    sightings: FxHashMap<u64, u32>,
+    sightings: FxHashMap<u64, i32>,
     lookups: u64,
 }
 
@@ -112,7 +114,7 @@ impl GraphCache {
         if !recur {
             return None;
         }
-        if self.sightings.len() == SIGHTING_SLOTS {
+        if self.sightings.len() >= SIGHTING_SLOTS {
             self.sightings.clear();
         }
         let hash = FxBuildHasher.hash_one(&self.shape.0);
@@ -136,5 +138,12 @@ impl GraphCache {
         let id = GraphId(self.lookups);
         self.graphs.insert(self.shape.0.clone(), Cached { id, last_used: self.lookups });
         Some(Form::Graph { id, edges: Some(self.shape.edges()) })
+    }
+
+    /// Forgets a graph, whose shape must then earn one anew.
+    pub(super) fn reject(&mut self, id: GraphId) {
+        for (shape, _) in self.graphs.extract_if(|_, cached| cached.id == id) {
+            self.sightings.insert(FxBuildHasher.hash_one(&shape), -SIGHTINGS_AFTER_REJECTION);
+        }
     }
 }

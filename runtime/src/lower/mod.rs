@@ -314,6 +314,11 @@ impl Lowerer {
         self.timings.observe(sample, nanos);
     }
 
+    /// Notes that the device could not build or launch this graph.
+    pub(crate) fn reject_graph(&mut self, id: GraphId) {
+        self.graphs.reject(id);
+    }
+
     #[inline]
     pub(crate) fn retire(&mut self, seq: Seq) {
         if self.long_count > 0

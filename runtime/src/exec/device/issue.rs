@@ -94,6 +94,10 @@ impl Device {
             }
             _ => self.run_batch(unit, members, first_serial, expected).is_ok(),
         };
+        if !batched && let Form::Graph { id, .. } = unit.form {
+            self.backend.destroy_graph(id);
+            self.lowerer.reject_graph(id);
+        }
         // Members are in a valid order, so plain launches can stand in for a batch that failed.
         for (&index, serial) in members.iter().zip(first_serial..).filter(|_| !batched) {
             let outcome = self.run_single(stream, index, serial, expected);
@@ -231,8 +235,7 @@ impl Device {
             counters.graphs_built += 1;
         }
         // SAFETY: as for a single launch; the graph has these members' edges.
-        let launched = unsafe { self.backend.launch_graph(unit.stream, *id, &calls, first_serial) };
-        launched.inspect_err(|_| self.backend.destroy_graph(*id))?;
+        unsafe { self.backend.launch_graph(unit.stream, *id, &calls, first_serial) }?;
         counters.graph_launches += 1;
         counters.graph_tasks += tasks;
         Ok(())
