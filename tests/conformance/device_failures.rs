@@ -23,6 +23,55 @@ fn a_rejected_launch_or_copy_fails_only_its_task() {
 }
 
 #[test]
+fn a_rejected_upload_fails_its_readers_and_leaves_their_input_whole() {
+    // The last is long enough for its launches to be cut into chunks.
+    for len in [4, 100_000, 1_100_000] {
+        Targets::all().simulated().run(|rig| {
+            let x = Buffer::from(vec![7; len]);
+            let sums = [(); 3].map(|()| Buffer::zeroed(len));
+            let (backlog, stall) = (x.host_write().unwrap(), rig.simulator.stall("accumulate"));
+            let readers = [&sums[0], &sums[1]].map(|sum| rig.accumulate(1, &x, sum));
+            rig.runtime().queue().wait().unwrap();
+            rig.simulator.fail(SimulatedCall::Copy, 0);
+            drop(backlog);
+            // This may be planned on the failed upload, or upload again while those still run.
+            (0..100).for_each(|_| assert!(!readers[1].is_complete()));
+            let late = rig.accumulate(1, &x, &sums[2]);
+            (0..100).for_each(|_| assert!(!late.is_complete()));
+            drop(stall);
+            for (reader, sum) in readers.iter().zip(&sums) {
+                assert_fails!(reader.wait(), ErrorKind::Device { .. });
+                assert_fails!(sum.host_read(), ErrorKind::Device { .. });
+            }
+            if late.wait().is_ok() {
+                assert_all(&sums[2], 7);
+            }
+            assert_fails!(rig.queue.wait(), ErrorKind::Device { .. });
+            assert_all(&x, 7);
+            rig.add(1, &x);
+            assert_all(&x, 8);
+        });
+    }
+}
+
+#[test]
+fn a_rejected_download_fails_only_the_read_that_needed_it() {
+    Targets::all().simulated().run(|rig| {
+        let x = Buffer::from(vec![1; 4]);
+        rig.add(1, &x).wait().unwrap();
+        rig.simulator.fail(SimulatedCall::Copy, 0);
+        assert_fails!(x.host_read(), ErrorKind::Device { .. });
+        assert_all(&x, 2);
+
+        // A writer has already made the device's copy stale, so there is none to go back to.
+        rig.add(1, &x).wait().unwrap();
+        rig.simulator.fail(SimulatedCall::Copy, 0);
+        assert_fails!(x.host_write(), ErrorKind::Device { .. });
+        assert_fails!(x.host_read(), ErrorKind::Device { .. });
+    });
+}
+
+#[test]
 fn a_kernel_that_does_not_load_fails_its_tasks_and_no_others() {
     Targets::all().simulated().run(|rig| {
         let x = Buffer::from(vec![1; 4]);

@@ -64,6 +64,8 @@ impl Replicas {
 struct BufferState {
     replicas: RegionMap<Replicas>,
     pinned: bool,
+    /// Tasks that relied on an upload that failed, and may still be reading its destination.
+    misled: Vec<NodeId>,
 }
 
 /// An instruction that the planner adds before a task.
@@ -105,7 +107,7 @@ impl Planner {
         let initial = Replicas { by_space: [Replica::Current, Replica::Stale], pristine: zeroed };
         buffer.store(
             &mut self.buffers,
-            BufferState { replicas: RegionMap::new(shape, initial), pinned },
+            BufferState { replicas: RegionMap::new(shape, initial), pinned, misled: Vec::new() },
         );
     }
 
@@ -216,7 +218,7 @@ impl Planner {
     /// Inserts the copies for the stale boxes of an access, and depends on those under way.
     fn fetch(&mut self, access: &Access, space: Space, deps: &mut Deps) {
         let buffer = access.buffer;
-        let BufferState { replicas: map, pinned } = &mut self.buffers[buffer.index()];
+        let BufferState { replicas: map, pinned, .. } = &mut self.buffers[buffer.index()];
         let piece_bytes = if *pinned { usize::MAX } else { PIECE_BYTES };
         if map.uniform().is_some_and(|replicas| replicas.get(space).is_covered_by_hazards()) {
             return;
@@ -240,13 +242,40 @@ impl Planner {
             stale.region.pieces(limit, &mut |piece| {
                 let action = if stale.pristine { Action::Zero } else { Action::CopyTo(space) };
                 let access = Access { buffer, mode: Mode::Write, part: Some(Box::new(piece)) };
-                let copy = self.insert(access, action, stale.producers.clone());
+                let mut after = stale.producers.clone();
+                after.extend(self.buffers[buffer.index()].misled.iter().copied());
+                let copy = self.insert(access, action, after);
                 deps.push(copy);
                 self.buffers[buffer.index()].replicas.update(Some(&piece), |_, replicas| {
                     replicas.by_space[space as usize] = Replica::After(copy);
                 });
             });
         }
+    }
+
+    /// Makes the destination of a failed copy stale again, so that the next task to need it copies
+    /// anew. Returns false if a write has been planned over any of it.
+    pub(crate) fn take_back(&mut self, copy: NodeId, access: &Access, into: Space) -> bool {
+        let mut all = true;
+        self.buffers[access.buffer.index()].replicas.update(access.part(), |_, replicas| {
+            match &mut replicas.by_space[into as usize] {
+                replica if *replica == Replica::After(copy) => *replica = Replica::Stale,
+                _ => all = false,
+            }
+        });
+        all
+    }
+
+    /// Has the buffer's later copies follow these tasks, which relied on an upload that failed.
+    pub(crate) fn note_misled(
+        &mut self,
+        buffer: BufferId,
+        tasks: &[NodeId],
+        finished: impl Fn(NodeId) -> bool,
+    ) {
+        let misled = &mut self.buffers[buffer.index()].misled;
+        misled.retain(|&task| !finished(task));
+        misled.extend(tasks);
     }
 
     #[inline(always)]

@@ -156,6 +156,7 @@ impl Engine {
             node.is_host_task = matches!(work.action, Action::HostTask(_));
             self.host_tasks += usize::from(node.is_host_task);
         }
+        self.fills.rely(id, &work.deps);
         if !self.planner.inserted.is_empty() {
             self.device.counters.chunked_launches +=
                 u64::from(was_launch && matches!(work.action, Action::Join));
@@ -184,6 +185,8 @@ impl Engine {
                 recorder.add_task(id, &header.label, &header.accesses, Some(&work.action));
                 recorder.add_needs(id, work.deps.iter().copied());
             }
+            self.fills.rely(task, &work.deps);
+            self.fills.add(id, task, &work.action);
             self.nodes.add(id, Stage::Planned, Touched::Nothing, || header);
             // Through the queue, so that they too stop when the device is full.
             self.nodes.park(id, Parked { work, step: Step::Start, cursor: 0 });

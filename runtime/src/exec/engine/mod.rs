@@ -6,6 +6,7 @@
 //! a held task delays only its dependants.
 
 mod advance;
+mod fills;
 mod holds;
 mod memory;
 mod nodes;
@@ -29,6 +30,7 @@ use crate::error::Error;
 use crate::ir::{Action, NodeId, Space};
 use crate::lower::Flush;
 use crate::plan::Planner;
+use fills::Fills;
 use memory::Memory;
 use nodes::{Nodes, Stage};
 use poison::Poison;
@@ -54,6 +56,7 @@ pub(super) struct Engine {
     device: Device,
     memory: Memory,
     staging: Staging,
+    fills: Fills,
     poison: Poison,
     queues: Queues,
     outcomes: Outcomes,
@@ -79,6 +82,7 @@ impl Engine {
             device: Device::new(backend, config.schedule),
             memory: Memory::new(config.device_memory_limit),
             staging: Staging::default(),
+            fills: Fills::default(),
             poison: Poison::default(),
             queues: Queues::default(),
             outcomes: Outcomes::default(),

@@ -93,12 +93,10 @@ impl Engine {
             }
             Owner::Runtime => failure.iter().for_each(|error| self.outcomes.fail(id, error)),
             Owner::Task(task) => {
+                let fill = self.fills.remove(id);
                 if let Some(error) = failure {
-                    // The planner counts the destination as current, and others may rely on that.
-                    self.poison.mark(accesses, &error, Touched::Everything, |buffer| {
-                        self.memory.shape(buffer)
-                    });
-                    self.nodes[task].failure.get_or_insert(error);
+                    self.nodes[task].failure.get_or_insert(error.clone());
+                    fill.into_iter().for_each(|fill| self.fail_fill(id, &fill, &error));
                 }
                 self.free_staging(id);
             }
