@@ -162,3 +162,17 @@ fn a_runtime_that_ends_gives_back_all_its_memory() {
         assert_eq!(simulator.violations(), [""; 0]);
     });
 }
+
+#[test]
+fn a_runtime_that_is_dropped_during_a_host_task_ends_with_that_task() {
+    Targets::all().simulated().for_each(|target| {
+        let (rig, x) = (Rig::new(target), Buffer::zeroed(4));
+        rig.assert_works();
+        let (gate, simulator) = (Gate::before_filling(&rig.queue, &x, 1), rig.simulator.clone());
+        drop((x, rig));
+        // Long enough for the dispatcher to find work left and go back to sleep.
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        gate.open();
+        eventually(|| simulator.live_bytes() == 0);
+    });
+}

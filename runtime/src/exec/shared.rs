@@ -77,10 +77,11 @@ pub(crate) struct Shared {
 pub(super) const BRIEF_SPIN: Duration = Duration::from_micros(50);
 
 impl Shared {
-    /// Unlocks the engine, and calls the dispatcher if work is left that nobody is driving.
+    /// Unlocks the engine, and calls the dispatcher if work is left that nobody is driving. Ending
+    /// a runtime that has lost its last handle is such work.
     pub(super) fn leave(&self, engine: MutexGuard<'_, Engine>) {
-        let unattended =
-            engine.needs_attention() && self.signals.drivers.load(Ordering::SeqCst) == 0;
+        let unattended = (engine.needs_attention() || self.signals.closing.load(Ordering::SeqCst))
+            && self.signals.drivers.load(Ordering::SeqCst) == 0;
         drop(engine);
         if unattended {
             self.signals.wake();

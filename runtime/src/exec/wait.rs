@@ -83,7 +83,6 @@ impl Shared {
         let was_last = signals.drivers.fetch_sub(1, SeqCst) == 1;
         let left_over = !self.completions.is_empty()
             || signals.bursting.load(SeqCst)
-            || signals.closing.load(SeqCst)
             || signals.submitted.load(SeqCst) > engine.tasks_taken();
         self.leave(engine);
         if was_last && left_over {
