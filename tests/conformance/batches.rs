@@ -8,7 +8,7 @@ use crate::support::{Rig, Targets, assert_all, assert_fails, assert_mentions, re
 
 const TASKS: usize = 32;
 /// Enough for launches to be timed and a graph to be built.
-const WARM_UP_ROUNDS: i32 = 8;
+pub(crate) const WARM_UP_ROUNDS: i32 = 8;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Shape {
@@ -64,7 +64,7 @@ impl<'a> Rounds<'a> {
     }
 }
 
-fn batching_targets() -> Targets {
+pub(crate) fn batching_targets() -> Targets {
     Targets::backends().only(|target| target.has_device_memory()).alone()
 }
 

@@ -22,4 +22,5 @@ mod random;
 mod replay;
 mod results;
 mod settings;
+mod shared_launches;
 mod support;
