@@ -2,6 +2,7 @@
 
 use std::sync::mpsc;
 
+use anabranch::SimulatedCall;
 use anabranch::prelude::*;
 
 use crate::batches::{WARM_UP_ROUNDS, batching_targets};
@@ -100,6 +101,25 @@ fn a_fault_between_riding_copies_fails_the_reader_and_nothing_later() {
             assert_eq!(counters.riding_copies, 2);
             assert_fails!(rig.queue.wait(), ErrorKind::Fault(_));
             assert_eq!(run(0).0.unwrap(), vec![4; len]);
+        }
+    });
+}
+
+#[test]
+fn a_fault_in_a_rejected_round_trip_is_not_blamed_on_a_later_task() {
+    batching_targets().simulated().run(|rig| {
+        let table = Buffer::from(vec![1]);
+        let run = |index| round_trip(rig, &table, index, &Buffer::zeroed(4), &[1; 4]).0;
+        (0..WARM_UP_ROUNDS).for_each(|_| drop(run(0).unwrap()));
+        rig.simulator.fail(SimulatedCall::Copy, 1);
+        assert_fails!(run(1), ErrorKind::Device { .. });
+        assert_fails!(rig.queue.wait(), ErrorKind::Device { .. });
+        // Enough for a stream's serial numbers to come round.
+        let x = Buffer::zeroed(4);
+        for _ in 0..10_000 {
+            let add =
+                rig.queue.submit(|h| h.parallel_for(4, add_byte(0, h.read(&table), h.write(&x))));
+            add.wait().unwrap();
         }
     });
 }

@@ -280,11 +280,11 @@ impl Device {
             if !self.refused.is_empty() {
                 failure = self.refused.remove(&seq).or(failure);
             }
-            if let (None, Some(serial)) = (&failure, serial) {
-                failure = self
-                    .backend
-                    .take_fault(stream, serial)
-                    .map(|fault| ErrorKind::Fault(fault).into());
+            // A refused round trip may still have run its kernel, and the serial will be used again.
+            if let (None, Some(serial)) = (&self.lost, serial)
+                && let Some(fault) = self.backend.take_fault(stream, serial)
+            {
+                failure.get_or_insert_with(|| ErrorKind::Fault(fault).into());
             }
             finished.push((node, failure));
         }
