@@ -15,12 +15,12 @@ use std::sync::Arc;
 use crate::error::{ErrorKind, Result};
 use crate::ir::{KernelId, Space};
 use crate::kernel::abi::{Fault, KernelDef, Translation};
+pub(crate) use crate::lower::MAX_STREAMS;
 use crate::lower::{Batching, GraphId, Nanos};
 use crate::region::Span;
 
 /// The serial numbers that each stream's launches go round. It exceeds the launches in flight.
 pub(crate) const SERIALS_PER_STREAM: u32 = 8192;
-pub(crate) const MAX_STREAMS: usize = 16;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Properties {

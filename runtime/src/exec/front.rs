@@ -52,6 +52,7 @@ pub(super) struct Front {
     pub(super) free_buffer_ids: Vec<BufferId>,
     buffer_ids: u32,
     kernels: FxHashMap<TypeId, Result<KernelId>>,
+    last_kernel: Option<(&'static KernelDef, KernelId)>,
     kernel_ids: u32,
     next_task: u64,
     page: Arc<Page>,
@@ -67,6 +68,7 @@ impl Front {
             free_buffer_ids: Vec::new(),
             buffer_ids: 0,
             kernels: FxHashMap::default(),
+            last_kernel: None,
             kernel_ids: 0,
             next_task: 0,
             page: Page::new(Weak::new()),
@@ -250,12 +252,7 @@ impl Shared {
         let Command { owner, label, accesses, job } = command;
         let refusal = |error: Error| Err(Box::new(Action::Refuse(error.in_task(label))));
         let mut what = match job {
-            Job::Launch(def, launch) => match front
-                .kernels
-                .get(&def.id)
-                .cloned()
-                .unwrap_or_else(|| MutexGuard::unlocked(front, || self.compile(def)))
-            {
+            Job::Launch(def, launch) => match self.kernel_id(front, def) {
                 Ok(kernel) => Ok(LaunchParts { kernel, ..launch.into() }),
                 Err(error) => refusal(error),
             },
@@ -266,6 +263,17 @@ impl Shared {
             refused = std::mem::replace(&mut what, refusal(ErrorKind::ShutDown.into())).err();
         }
         (self.push(front, owner, label, accesses, what), refused)
+    }
+
+    #[inline(always)]
+    fn kernel_id(&self, front: &mut FrontGuard<'_>, def: &'static KernelDef) -> Result<KernelId> {
+        if let Some((_, id)) = front.last_kernel.filter(|&(last, _)| std::ptr::eq(last, def)) {
+            return Ok(id);
+        }
+        let known = front.kernels.get(&def.id).cloned();
+        let id = known.unwrap_or_else(|| MutexGuard::unlocked(front, || self.compile(def)))?;
+        front.last_kernel = Some((def, id));
+        Ok(id)
     }
 
     #[cold]

@@ -60,13 +60,27 @@ pub(super) struct Arrival<'a> {
 }
 
 impl Arrival<'_> {
-    #[inline(always)]
     pub(super) fn header(&self) -> Header {
         let mut header =
             Header { owner: self.owner, label: self.label.clone(), accesses: Accesses::new() };
         header.accesses.reserve(self.accesses.len());
         self.accesses.iter().for_each(|access| header.accesses.push(access.clone()));
         header
+    }
+
+    /// Quicker than `header`, for a task whose accesses are all whole.
+    #[inline(always)]
+    pub(super) fn header_of_wholes(&self) -> Header {
+        let Some(last) = self.accesses.len().checked_sub(1).filter(|&last| last < 4) else {
+            return self.header();
+        };
+        let inline =
+            std::array::from_fn(|index| Access { part: None, ..self.accesses[index.min(last)] });
+        Header {
+            owner: self.owner,
+            label: self.label.clone(),
+            accesses: Accesses::from_buf_and_len(inline, last + 1),
+        }
     }
 
     pub(super) fn into_work(self) -> Work {

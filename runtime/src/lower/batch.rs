@@ -50,7 +50,8 @@ impl Lowerer {
             let flush = if is_open { flush } else { Flush::Wait };
             if run.len() == 1 || self.batching == Batching::Sequences {
                 self.emit_stretch(run.clone(), Form::Sequence, out);
-            } else if self.group(run.clone()) <= len * OWN_NODE_NANOS || (longest > Some(TINY_NANOS) && self.scratch.is_parallel())
+            } else if self.group(run.clone()) <= len * OWN_NODE_NANOS
+                || (longest > Some(TINY_NANOS) && self.scratch.is_parallel())
             {
                 self.emit_groups(run.start, out);
             } else {

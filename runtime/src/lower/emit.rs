@@ -6,6 +6,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::batch::{OWN_NODE_NANOS, STEP_NANOS};
+use super::streams::Needs;
 use super::{Batching, Form, Lowered, Lowerer, Nanos, Sample, TINY_NANOS, Unit};
 
 /// Batched launches between checks that they are still brief.
@@ -31,7 +32,7 @@ impl Lowerer {
             Form::Graph { .. } | Form::Sequence => Some(total),
         };
         let express = tiny && first.behind.is_none() && self.batching == Batching::MergedAndGraphs;
-        let mut needs = self.streams.no_needs();
+        let mut needs = Needs::default();
         if !(express && self.streams.only_express_is_busy()) {
             // Dependencies within the unit have no place yet, which adds no need.
             for &dep in entries().flat_map(|entry| &self.deps[entry.deps.clone()]) {

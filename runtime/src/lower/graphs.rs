@@ -16,10 +16,10 @@ use crate::ir::KernelId;
 
 pub(crate) const MAX_NODES: usize = 256;
 const MAX_GRAPHS: usize = 256;
-/// Building costs about as much as two rounds of plain launches.
-const SIGHTINGS_TO_BUILD: i32 = 3;
-/// Further sightings before a graph that the device rejected is tried again.
-const SIGHTINGS_AFTER_REJECTION: i32 = 16;
+/// A graph is built once going without it has cost about as much: 5 µs a node. A line saves some
+/// 2 µs a node each time, and a graph of its own about 1 µs more.
+const SIGHTINGS_FOR_LINE: u32 = 3;
+const SIGHTINGS_FOR_OWN_GRAPH: u32 = 6;
 const SIGHTING_SLOTS: usize = 1024;
 /// A graph used within this many lookups is kept, so a loop too long for the cache does not thrash.
 const EVICTION_AGE: u64 = 4096;
@@ -120,7 +120,9 @@ impl GraphCache {
         let hash = FxBuildHasher.hash_one(&self.shape.0);
         let sightings = self.sightings.entry(hash).or_default();
         *sightings = sightings.saturating_add(1);
-        if *sightings < SIGHTINGS_TO_BUILD {
+        if *sightings
+            < if self.shape.0[0] & LINE != 0 { SIGHTINGS_FOR_LINE } else { SIGHTINGS_FOR_OWN_GRAPH }
+        {
             return None;
         }
         if self.graphs.len() == MAX_GRAPHS {

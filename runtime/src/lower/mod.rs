@@ -21,6 +21,7 @@ use crate::id_map::IdMap;
 use crate::ir::Space;
 use graphs::GraphCache;
 pub(crate) use graphs::{GraphId, MAX_NODES as MAX_GRAPH_NODES};
+pub(crate) use streams::MAX_STREAMS;
 use streams::{Place, Streams};
 use timings::Timings;
 pub(crate) use timings::{ClassId, KernelTraits, Nanos};

@@ -4,14 +4,16 @@
 
 use std::collections::VecDeque;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::{Form, Lane, Lowered, Nanos, TINY_NANOS, UNKNOWN_NANOS, Unit};
 
 /// Bounds how far completion can run ahead of our knowledge of it.
 const MAX_UNMARKED: u64 = 64;
 
-type Clock = SmallVec<[u64; 10]>;
+pub(crate) const MAX_STREAMS: usize = 16;
+
+type Clock = [u64; MAX_STREAMS];
 
 /// The default is before everything.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -21,6 +23,7 @@ pub(super) struct Place {
 }
 
 /// For each stream, the last position that a unit depends on.
+#[derive(Default)]
 pub(super) struct Needs(Clock);
 
 impl Needs {
@@ -84,7 +87,7 @@ impl Streams {
         let count = pool + 2 * usize::from(copy_streams);
         let stream = |_| Stream {
             flights: VecDeque::new(),
-            clock: smallvec![0; count],
+            clock: Clock::default(),
             issued: 0,
             issued_before: 0,
             last_mark: 0,
@@ -130,10 +133,6 @@ impl Streams {
         self.streams.iter_mut().for_each(|stream| stream.issued_before = stream.issued);
     }
 
-    pub(super) fn no_needs(&self) -> Needs {
-        Needs(smallvec![0; self.streams.len()])
-    }
-
     /// Completes `unit` with its stream, position and waits, and appends it to `out`.
     ///
     /// An `express` unit is tiny and not behind anything long. Such units share one stream, where
@@ -146,13 +145,12 @@ impl Streams {
         needs: &Needs,
         out: &mut Lowered,
     ) -> Place {
-        let mut unfinished: SmallVec<[(usize, u64); 4]> = needs
-            .0
-            .iter()
-            .copied()
-            .enumerate()
-            .filter(|&(stream, position)| position > self.streams[stream].finished)
-            .collect();
+        let mut unfinished = SmallVec::<[(usize, u64); 4]>::new();
+        for (index, (stream, &position)) in self.streams.iter().zip(&needs.0).enumerate() {
+            if position > stream.finished {
+                unfinished.push((index, position));
+            }
+        }
         // Latest first, since a wait for a later unit may imply those for earlier ones.
         unfinished.sort_unstable_by_key(|&(stream, position)| {
             std::cmp::Reverse(self.streams[stream].flight(position).order)
@@ -170,7 +168,7 @@ impl Streams {
                 .unwrap_or_else(|| self.choose(&unfinished, ready)),
         };
 
-        let mut clock = std::mem::take(&mut self.streams[target].clock);
+        let mut clock = self.streams[target].clock;
         for (stream, position) in unfinished {
             if position > clock[stream] {
                 let mark = self.mark_at_or_after(stream, position, out);
@@ -198,12 +196,7 @@ impl Streams {
             ready.max(stream.free_at(self.now)) + unit.nanos.unwrap_or(UNKNOWN_NANOS);
         stream.issued += 1;
         clock[target] = stream.issued;
-        stream.flights.push_back(Flight {
-            order: self.placed,
-            clock: clock.clone(),
-            expected_end,
-            marked: false,
-        });
+        stream.flights.push_back(Flight { order: self.placed, clock, expected_end, marked: false });
         stream.clock = clock;
         (self.placed, self.in_flight) = (self.placed + 1, self.in_flight + 1);
         (unit.stream, unit.position) = (target, stream.issued);
@@ -283,7 +276,7 @@ impl Streams {
 
     /// Notes that a unit has finished, and so has everything that precedes it.
     pub(crate) fn finish(&mut self, stream: usize, position: u64) {
-        let clock = self.streams[stream].flight(position).clock.clone();
+        let clock = self.streams[stream].flight(position).clock;
         for (stream, implied) in self.streams.iter_mut().zip(clock) {
             stream.finished = stream.finished.max(implied);
         }
@@ -295,6 +288,9 @@ impl Streams {
 
     /// Retires the finished unit that was placed first, and returns its stream.
     pub(crate) fn retire_next(&mut self) -> Option<usize> {
+        if self.in_flight == 0 {
+            return None;
+        }
         let finished = self
             .streams
             .iter_mut()

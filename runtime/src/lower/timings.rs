@@ -45,6 +45,7 @@ pub(super) struct Timings {
     ids: FxHashMap<(KernelId, u64), ClassId>,
     families: FxHashMap<(KernelId, u64), ClassId>,
     classes: Vec<Class>,
+    last: Option<((KernelId, u64), ClassId)>,
 }
 
 impl Timings {
@@ -61,7 +62,16 @@ impl Timings {
         let least = if extent.len() == 1 { 256 } else { 16 };
         let shape = extent.iter().map(|&length| length.max(least)).fold(0, add_magnitude);
         let key = (kernel.id, loop_sizes.fold(shape, add_magnitude));
-        self.ids.get(&key).copied().unwrap_or_else(|| self.add_class(kernel, key.1, shape, extent))
+        if let Some((_, class)) = self.last.filter(|&(last, _)| last == key) {
+            return class;
+        }
+        let class = self
+            .ids
+            .get(&key)
+            .copied()
+            .unwrap_or_else(|| self.add_class(kernel, key.1, shape, extent));
+        self.last = Some((key, class));
+        class
     }
 
     #[cold]

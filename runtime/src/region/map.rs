@@ -32,8 +32,8 @@ impl<T: Clone> AxisMap<T> {
 
     fn visit(&self, range: Range<usize>, mut visit: impl FnMut(Range<usize>, &T)) {
         if self.rest.is_empty() {
-return visit(range, &self.first);
-}
+            return visit(range, &self.first);
+        }
         // Walking back from the end finds every segment with one search.
         let mut segments = SmallVec::<[(usize, &T); 4]>::new();
         for (&start, value) in self.rest.range(..range.end).rev().chain([(&0, &self.first)]) {
@@ -48,7 +48,11 @@ return visit(range, &self.first);
     }
 
     /// The segments that make up `range`, last first, if it begins and ends where segments do.
-    fn aligned(&mut self, range: &Range<usize>, len: usize) -> Option<SmallVec<[(Range<usize>, &mut T); 4]>> {
+    fn aligned(
+        &mut self,
+        range: &Range<usize>,
+        len: usize,
+    ) -> Option<SmallVec<[(Range<usize>, &mut T); 4]>> {
         let mut back = self.rest.range_mut(..=range.end).rev().chain([(&0, &mut self.first)]);
         if range.end != len && *back.next()?.0 != range.end {
             return None;
@@ -61,7 +65,12 @@ return visit(range, &self.first);
         (end == range.start).then_some(segments)
     }
 
-    fn update(&mut self, range: Range<usize>, len: usize, mut update: impl FnMut(Range<usize>, &mut T)) {
+    fn update(
+        &mut self,
+        range: Range<usize>,
+        len: usize,
+        mut update: impl FnMut(Range<usize>, &mut T),
+    ) {
         if self.rest.is_empty() && range == (0..len) {
             return update(range, &mut self.first);
         }
@@ -76,7 +85,9 @@ return visit(range, &self.first);
 
     fn assign(&mut self, range: Range<usize>, len: usize, value: T) {
         // A few divisions within a part are kept, since whatever made them tends to come back.
-        if range != (0..len) && let Some(segments) = self.aligned(&range, len).filter(|segments| segments.len() <= 3) {
+        if range != (0..len)
+            && let Some(segments) = self.aligned(&range, len).filter(|segments| segments.len() <= 3)
+        {
             return segments.into_iter().for_each(|(_, old)| old.clone_from(&value));
         }
         self.split(range.end, len);

@@ -94,7 +94,7 @@ impl Graph {
             }
             let mut edge =
                 sys::CUgraphEdgeData { from_port: 0, to_port: 0, type_: 0, reserved: [0; 5] };
-            if overlap && !(std::env::var("AB_X").is_ok_and(|x| x == "DAGNOPDL") && edges.len() >= calls.len()) {
+            if overlap {
                 edge.from_port = sys::CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC as u8;
                 edge.type_ =
                     sys::CUgraphDependencyType::CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC as u8;

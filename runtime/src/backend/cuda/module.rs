@@ -14,8 +14,7 @@ use crate::kernel::program::table_records;
 
 /// As `entry.cu` promises in its launch bounds.
 pub(super) const BLOCK_THREADS: u64 = 256;
-/// A block this wide still reads whole cache lines, and shares more rows with itself.
-const TILE_WIDTH: u64 = 64;
+/// Several times what any GPU runs at once.
 const AMPLE_BLOCKS: u64 = 8192;
 const ITEMS_PER_THREAD: u64 = 16;
 const MAX_GRID: [u64; 3] = [i32::MAX as u64, 65_535, 65_535];
@@ -79,7 +78,7 @@ impl Module {
         let [columns, rows, _] = extent;
         let height = rows
             .next_power_of_two()
-            .min(BLOCK_THREADS / columns.next_power_of_two().min({ static W: std::sync::LazyLock<u64> = std::sync::LazyLock::new(|| if std::env::var("AB_X").is_ok_and(|x| x == "WIDE") { 256 } else { TILE_WIDTH }); *W }));
+            .min(BLOCK_THREADS / columns.next_power_of_two().min(BLOCK_THREADS));
         let block = [columns.next_power_of_two().min(BLOCK_THREADS / height), height, 1];
         let mut grid: [u32; 3] = std::array::from_fn(|axis| {
             extent[axis].div_ceil(block[axis]).min(MAX_GRID[axis]) as u32

@@ -49,7 +49,7 @@ impl Engine {
             );
             return self
                 .nodes
-                .add(id, Stage::Enqueued(seq), Touched::Everything, || arrival.header());
+                .add(id, Stage::Enqueued(seq), Touched::Everything, || arrival.header_of_wholes());
         }
         self.admit_in_steps(shared, id, arrival);
     }

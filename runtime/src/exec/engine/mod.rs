@@ -182,17 +182,25 @@ impl Engine {
     }
 
     fn fill_window(&mut self, shared: &Arc<Shared>) {
-        let mut tasks = std::mem::take(&mut self.inbox.tasks);
-        while !self.device.is_full() && !self.device.window_is_full() {
-            if let Some(Reverse(id)) = self.woken.pop() {
+        let has_room = |engine: &Self| !engine.device.is_full() && !engine.device.window_is_full();
+        loop {
+            while has_room(self)
+                && let Some(Reverse(id)) = self.woken.pop()
+            {
                 self.resume(shared, id);
-            } else if let Some(arrival) = tasks.pop() {
-                self.admit(shared, arrival);
-            } else {
-                break;
             }
+            if !has_room(self) || self.inbox.tasks.is_empty() {
+                return;
+            }
+            let mut tasks = std::mem::take(&mut self.inbox.tasks);
+            while self.woken.is_empty()
+                && has_room(self)
+                && let Some(arrival) = tasks.pop()
+            {
+                self.admit(shared, arrival);
+            }
+            std::mem::swap(&mut self.inbox.tasks, &mut tasks);
         }
-        self.inbox.tasks = tasks;
     }
 
     fn issue(&mut self, shared: &Arc<Shared>, flush: Flush) {

@@ -73,7 +73,7 @@ impl Queues {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn retire(
         &mut self,
         queue: QueueId,

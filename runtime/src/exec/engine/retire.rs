@@ -47,13 +47,23 @@ impl Engine {
         action.into_iter().for_each(|action| *action = Action::Join);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn finish_on_device(
         &mut self,
         shared: &Arc<Shared>,
         id: NodeId,
         failure: Option<Error>,
     ) {
+        // The usual task went well, has no error to inherit or heal, and nothing is parked on it.
+        let node = &self.nodes[id];
+        if let (Owner::Queue(queue), None, None) = (node.header.owner, &failure, &node.failure)
+            && node.waiters.is_empty()
+            && self.poison.is_empty()
+        {
+            self.steps += 1;
+            self.queues.retire(queue, id, None, &mut self.woken);
+            return self.nodes.remove(id);
+        }
         let failure = failure.map(|error| error.in_task(&self.nodes[id].header.label));
         if !(id.is_inserted() && failure.is_none() && self.unstage_in_background(shared, id)) {
             self.retire(id, failure);
@@ -61,7 +71,6 @@ impl Engine {
     }
 
     /// Every dependency must have retired.
-    #[inline]
     pub(super) fn retire(&mut self, id: NodeId, failure: Option<Error>) {
         self.steps += 1;
         let node = &mut self.nodes[id];
