@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::sync::{Arc, Barrier, mpsc};
 use std::thread;
+use std::time::Duration;
 
 use anabranch::prelude::*;
 
@@ -51,7 +52,7 @@ fn waiting_behind_another_threads_guard_succeeds() {
                 both.wait();
                 both.wait();
                 // Long enough for the waiter to fall asleep and look for a cycle.
-                thread::sleep(std::time::Duration::from_millis(30));
+                thread::sleep(Duration::from_millis(30));
                 guard[0] = 10;
             });
             both.wait();
@@ -233,5 +234,55 @@ fn a_host_task_may_hold_the_last_handle_of_its_own_runtime() {
         gate.open();
         event.wait().unwrap();
         assert_eq!(Arc::strong_count(&witness), 1);
+    });
+}
+
+#[test]
+fn a_wait_that_races_with_the_end_of_its_runtime_returns_its_own_result() {
+    Targets::backends().only(|target| !target.is_gpu()).for_each(|target| {
+        for micros in (0..600).map(|round| round / 4) {
+            let device = match target.has_device_memory() {
+                true => Device::simulated(&anabranch::Simulator::new(0)),
+                false => Device::cpu(),
+            };
+            let queue = Runtime::builder().device(device).build().unwrap().queue();
+            let x = Buffer::<i32>::zeroed(1);
+            let nap = Duration::from_micros(micros);
+            let event = queue.submit(|h| h.host_task(h.write(&x), move |_| thread::sleep(nap)));
+            drop((queue, x));
+            event.wait().unwrap();
+        }
+    });
+}
+
+#[test]
+fn work_goes_on_however_submitters_waiters_and_workers_hand_it_over() {
+    Targets::backends().run(|rig| {
+        let submit_and_listen = |seed| {
+            let (mut rng, x, mut sum) = (fastrand::Rng::with_seed(seed), Buffer::zeroed(4), 0);
+            for _ in 0..400 {
+                for _ in 0..rng.choice([0, 1, 1, 2, 3, 4, 9, 300]).unwrap() {
+                    rig.add(1, &x);
+                    sum += 1;
+                }
+                let (sender, receiver) = mpsc::channel();
+                let event = rig
+                    .queue
+                    .submit(|h| h.host_task(h.read(&x), move |x| sender.send(x[0]).unwrap()));
+                match rng.u8(0..6) {
+                    0 => event.wait().unwrap(),
+                    1 => _ = event.is_complete(),
+                    2 => assert_all(&x, sum),
+                    // Nothing more is asked of the runtime.
+                    _ => {}
+                }
+                assert_eq!(receiver.recv(), Ok(sum));
+                thread::sleep(Duration::from_micros(rng.u64(0..2) * rng.u64(0..400)));
+            }
+        };
+        submit_and_listen(0);
+        thread::scope(|scope| {
+            (1..4).for_each(|seed| drop(scope.spawn(move || submit_and_listen(seed))));
+        });
     });
 }

@@ -92,11 +92,10 @@ impl Shared {
     }
 
     fn sleep(self: &Arc<Self>, task: NodeId) -> Result<()> {
-        let mut stopped = false;
+        let mut abandoned = false;
         block(Arc::new(TaskBlocker { shared: self.clone(), task }), |timeout| {
             let mut engine = self.engine.lock();
-            stopped = engine.is_stopped();
-            if !stopped && engine.is_pending(task) {
+            if !engine.is_stopped() && engine.is_pending(task) {
                 engine.sleepers.push(task);
                 if engine.needs_attention() {
                     self.signals.wake();
@@ -108,8 +107,10 @@ impl Shared {
                 let mine = engine.sleepers.iter().position(|&sleeper| sleeper == task);
                 engine.sleepers.swap_remove(mine.expect("only a sleeper removes its entry"));
             }
-            stopped || !engine.is_pending(task)
+            // A runtime without handles stops as soon as its last task has retired.
+            abandoned = engine.is_stopped() && engine.is_pending(task);
+            abandoned || !engine.is_pending(task)
         })?;
-        if stopped { Err(ErrorKind::ShutDown.into()) } else { Ok(()) }
+        if abandoned { Err(ErrorKind::ShutDown.into()) } else { Ok(()) }
     }
 }
