@@ -1,6 +1,7 @@
 //! Work progresses by itself, and a wait that could never end is an error.
 
 use std::any::Any;
+use std::sync::mpsc::RecvTimeoutError::Disconnected;
 use std::sync::{Arc, Barrier, mpsc};
 use std::thread;
 use std::time::Duration;
@@ -283,6 +284,27 @@ fn work_goes_on_however_submitters_waiters_and_workers_hand_it_over() {
         submit_and_listen(0);
         thread::scope(|scope| {
             (1..4).for_each(|seed| drop(scope.spawn(move || submit_and_listen(seed))));
+        });
+    });
+}
+
+#[test]
+fn a_wait_that_cannot_end_fails_while_unrelated_work_keeps_finishing() {
+    Targets::backends().run(|rig| {
+        let (x, y) = (Buffer::zeroed(4), Buffer::zeroed(4));
+        let _guard = x.host_write().unwrap();
+        let event = rig.add(1, &x);
+        thread::scope(|scope| {
+            let (keep_feeding, receiver) = mpsc::channel::<()>();
+            let feeder = scope.spawn(move || {
+                (0..10_000).any(|_| {
+                    rig.add(1, &y);
+                    receiver.recv_timeout(Duration::from_micros(200)) == Err(Disconnected)
+                })
+            });
+            assert_fails!(event.wait(), ErrorKind::Deadlock { .. });
+            drop(keep_feeding);
+            assert!(feeder.join().unwrap(), "the wait failed only once all else had stopped");
         });
     });
 }

@@ -14,6 +14,8 @@ use crate::lower::Flush;
 
 /// Sleeping adds about 100 µs, which is then a small share of the wait.
 const PATIENT_SPIN: Duration = Duration::from_millis(5);
+/// Unrelated work can make progress for ever, and only a waiter that sleeps looks for a cycle.
+const LONGEST_DRIVE: Duration = Duration::from_millis(100);
 
 struct TaskBlocker {
     shared: Arc<Shared>,
@@ -54,7 +56,8 @@ impl Shared {
             self.end_burst(&mut self.lock_front(), false);
         }
         let (mut idle, mut last_look) = (Duration::ZERO, Instant::now());
-        while pending.is_some() && idle < if self.patient { PATIENT_SPIN } else { BRIEF_SPIN } {
+        let (start, spin) = (last_look, if self.patient { PATIENT_SPIN } else { BRIEF_SPIN });
+        while pending.is_some() && idle < spin && last_look - start < LONGEST_DRIVE {
             let progressed = engine.pump(self, Flush::Wait);
             pending = engine.next_pending(tasks);
             if pending.is_none() {
