@@ -14,6 +14,8 @@ use crate::lower::Flush;
 
 /// Sleeping adds about 100 µs, which is then a small share of the wait.
 const PATIENT_SPIN: Duration = Duration::from_millis(5);
+/// Unrelated work can make progress for ever, and only a waiter that sleeps looks for a cycle.
+const LONGEST_DRIVE: Duration = Duration::from_millis(100);
 
 struct TaskBlocker {
     shared: Arc<Shared>,
@@ -54,7 +56,8 @@ impl Shared {
             self.end_burst(&mut self.lock_front(), false);
         }
         let (mut idle, mut last_look) = (Duration::ZERO, Instant::now());
-        while pending.is_some() && idle < if self.patient { PATIENT_SPIN } else { BRIEF_SPIN } {
+        let (start, spin) = (last_look, if self.patient { PATIENT_SPIN } else { BRIEF_SPIN });
+        while pending.is_some() && idle < spin && last_look - start < LONGEST_DRIVE {
             let progressed = engine.pump(self, Flush::Wait);
             pending = engine.next_pending(tasks);
             if pending.is_none() {
@@ -92,11 +95,10 @@ impl Shared {
     }
 
     fn sleep(self: &Arc<Self>, task: NodeId) -> Result<()> {
-        let mut stopped = false;
+        let mut abandoned = false;
         block(Arc::new(TaskBlocker { shared: self.clone(), task }), |timeout| {
             let mut engine = self.engine.lock();
-            stopped = engine.is_stopped();
-            if !stopped && engine.is_pending(task) {
+            if !engine.is_stopped() && engine.is_pending(task) {
                 engine.sleepers.push(task);
                 if engine.needs_attention() {
                     self.signals.wake();
@@ -108,8 +110,10 @@ impl Shared {
                 let mine = engine.sleepers.iter().position(|&sleeper| sleeper == task);
                 engine.sleepers.swap_remove(mine.expect("only a sleeper removes its entry"));
             }
-            stopped || !engine.is_pending(task)
+            // A runtime without handles stops as soon as its last task has retired.
+            abandoned = engine.is_stopped() && engine.is_pending(task);
+            abandoned || !engine.is_pending(task)
         })?;
-        if stopped { Err(ErrorKind::ShutDown.into()) } else { Ok(()) }
+        if abandoned { Err(ErrorKind::ShutDown.into()) } else { Ok(()) }
     }
 }
