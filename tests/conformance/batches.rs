@@ -166,8 +166,8 @@ fn a_loop_stays_right_when_its_graph_is_rejected_only_once() {
         Targets::backends().simulated().run(|rig| {
             rig.simulator.fail(call, 0);
             let rounds = Rounds::new(rig, Shape::Chain);
-            rounds.repeat(3 * WARM_UP_ROUNDS);
-            rounds.assert_counted(3 * WARM_UP_ROUNDS);
+            rounds.repeat(4 * WARM_UP_ROUNDS);
+            rounds.assert_counted(4 * WARM_UP_ROUNDS);
             let before = rig.counters();
             rounds.repeat(1);
             assert_eq!(rig.counters().since(&before).graph_tasks, TASKS as u64, "{call:?}");

@@ -10,7 +10,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::graph;
 use crate::error::{ErrorKind, Result};
-use crate::exec::{Blocker, Handle, Holding, Storage, Ticket, block};
+use crate::exec::{Blocker, Handle, Holding, Storage, block};
 use crate::ir::{Access, Action, BufferId, Hold, Label, Mode, NodeId};
 use crate::region::Region;
 
@@ -24,8 +24,8 @@ impl Home {
         [Access { buffer: self.id, mode: request.mode, part: request.part.map(Box::new) }]
     }
 
-    fn submit_to_wait(&self, request: &Request, action: Action) -> Ticket {
-        self.handle.shared.submit_to_wait(&request.label, &self.access(request), action)
+    fn submit_and_wait(&self, request: &Request, action: Action) -> Result<NodeId> {
+        self.handle.shared.submit_and_wait(&request.label, &self.access(request), action)
     }
 }
 
@@ -105,9 +105,7 @@ impl Core {
             .get()
             .map_or_else(|| self.acquire_early(&request, hold), |home| Ok(Some(home)))?
         {
-            let ticket = home.submit_to_wait(&request, Action::Guard(hold));
-            ticket.wait().inspect_err(|_| home.handle.shared.withdraw(ticket.first()))?;
-            task = Some(ticket.first());
+            task = Some(home.submit_and_wait(&request, Action::Guard(hold))?);
         }
         Ok(Grant { core: self.clone(), task, holding: Holding::new(hold) })
     }
@@ -155,7 +153,8 @@ impl Core {
     pub(super) fn clear_error(&self, part: Option<Region>, label: Label) -> Result<()> {
         graph::refuse_while_recording("clearing an error")?;
         let Some(home) = self.home.get() else { return Ok(()) };
-        home.submit_to_wait(&Request { part, mode: Mode::Write, label }, Action::ClearError).wait()
+        home.submit_and_wait(&Request { part, mode: Mode::Write, label }, Action::ClearError)
+            .map(drop)
     }
 }
 

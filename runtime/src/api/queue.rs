@@ -80,10 +80,7 @@ impl Queue {
     pub fn wait(&self) -> Result<()> {
         graph::refuse_while_recording("a wait")?;
         let fence = Action::Fence(Fence::Queue(self.identity.id));
-        let shared = &self.runtime().handle.shared;
-        let ticket = shared.submit_to_wait(&Label::here("wait"), &[], fence);
-        // A fence that nobody waits for any more must not take the queue's failures with it.
-        ticket.wait().inspect_err(|_| shared.withdraw(ticket.first()))
+        self.runtime().handle.shared.submit_and_wait(&Label::here("wait"), &[], fence).map(drop)
     }
 
     /// Records the commands that `describe` submits to the queue that it is given, without running

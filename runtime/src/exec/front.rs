@@ -152,19 +152,22 @@ impl Shared {
         tickets
     }
 
-    /// Submits an action that the caller is about to wait for, which will drive the engine.
-    pub(crate) fn submit_to_wait(
+    /// Submits an action and waits for it. If the wait is refused, the action is withdrawn, so that
+    /// it takes no effect and no failure with it later.
+    pub(crate) fn submit_and_wait(
         self: &Arc<Self>,
         label: &Label,
         accesses: &[Access],
         action: Action,
-    ) -> Ticket {
+    ) -> Result<NodeId> {
         let action = Box::new(action);
         let mut front = self.lock_front();
         front.shut_down |= matches!(*action, Action::Fence(Fence::Everything));
         self.end_burst(&mut front, matches!(*action, Action::Guard(_)));
         let task = self.push(&mut front, Owner::Runtime, label, accesses, Err(action));
-        front.ticket(task)
+        let ticket = front.ticket(task);
+        drop(front);
+        ticket.wait().map(|()| task).inspect_err(|_| self.withdraw(task))
     }
 
     /// Frees a buffer after its last task. This never blocks.

@@ -12,6 +12,7 @@ use crate::ir::{
     Access, Accesses, Action, BufferId, Header, KernelId, Label, Launch, NodeId, Owner, Work,
 };
 use crate::kernel::Binding;
+use crate::region::Region;
 
 /// A launch whose parts are borrowed.
 #[derive(Clone, Copy)]
@@ -34,9 +35,9 @@ impl<'a> From<&'a Launch> for LaunchParts<'a> {
     }
 }
 
-/// Positions in the vectors of accesses, dependencies, record words and bindings.
+/// Positions in the vectors of accesses, dependencies, record words, bindings and parts.
 #[derive(Clone, Copy, Default)]
-struct Offsets([u32; 4]);
+struct Offsets([u32; 5]);
 
 struct Packed {
     owner: Owner,
@@ -52,35 +53,35 @@ struct Packed {
 pub(super) struct Arrival<'a> {
     pub(super) owner: Owner,
     pub(super) label: &'a Label,
-    pub(super) accesses: &'a [Access],
+    accesses: &'a [Access],
+    parts: &'a [(usize, Region)],
     pub(super) deps: &'a [NodeId],
     /// Meaningful only if there is no other action.
-    pub(super) launch: LaunchParts<'a>,
-    pub(super) other: &'a mut Option<Box<Action>>,
+    launch: LaunchParts<'a>,
+    other: &'a mut Option<Box<Action>>,
 }
 
 impl Arrival<'_> {
+    #[inline(always)]
     pub(super) fn header(&self) -> Header {
-        let mut header =
-            Header { owner: self.owner, label: self.label.clone(), accesses: Accesses::new() };
-        header.accesses.reserve(self.accesses.len());
-        self.accesses.iter().for_each(|access| header.accesses.push(access.clone()));
-        header
+        let whole = |access: &Access| Access { part: None, ..*access };
+        let mut accesses = match self.accesses.len() {
+            len @ 1..=4 => Accesses::from_buf_and_len(
+                std::array::from_fn(|index| whole(&self.accesses[index.min(len - 1)])),
+                len,
+            ),
+            _ => self.accesses.iter().map(whole).collect(),
+        };
+        for &(index, region) in self.parts {
+            accesses[index].part = Some(Box::new(region));
+        }
+        Header { owner: self.owner, label: self.label.clone(), accesses }
     }
 
-    /// Quicker than `header`, for a task whose accesses are all whole.
+    /// The task's accesses and launch, if it is a launch on whole buffers.
     #[inline(always)]
-    pub(super) fn header_of_wholes(&self) -> Header {
-        let Some(last) = self.accesses.len().checked_sub(1).filter(|&last| last < 4) else {
-            return self.header();
-        };
-        let inline =
-            std::array::from_fn(|index| Access { part: None, ..self.accesses[index.min(last)] });
-        Header {
-            owner: self.owner,
-            label: self.label.clone(),
-            accesses: Accesses::from_buf_and_len(inline, last + 1),
-        }
+    pub(super) fn launch_on_wholes(&self) -> Option<(&[Access], LaunchParts<'_>)> {
+        (self.other.is_none() && self.parts.is_empty()).then_some((self.accesses, self.launch))
     }
 
     pub(super) fn into_work(self) -> Work {
@@ -103,7 +104,10 @@ impl Arrival<'_> {
 #[derive(Default)]
 pub(super) struct Tasks {
     packed: Vec<Packed>,
+    /// Without their parts, so that no allocation changes threads.
     accesses: Vec<Access>,
+    /// Each with its access's position in the task.
+    parts: Vec<(usize, Region)>,
     /// Those of a task go in before the task.
     pub(super) deps: Vec<NodeId>,
     words: Vec<u64>,
@@ -132,7 +136,12 @@ impl Tasks {
         accesses: &[Access],
         what: Result<LaunchParts<'_>, Box<Action>>,
     ) {
-        accesses.iter().for_each(|access| self.accesses.push(access.clone()));
+        self.accesses.extend(accesses.iter().map(|access| Access { part: None, ..*access }));
+        for (index, access) in accesses.iter().enumerate() {
+            if let Some(&region) = access.part() {
+                self.parts.push((index, region));
+            }
+        }
         let (kernel, rank, action) = match what {
             Ok(launch) => {
                 self.words.extend_from_slice(launch.record);
@@ -142,8 +151,14 @@ impl Tasks {
             Err(action) => (KernelId(0), 0, Some(action)),
         };
         let end = Offsets(
-            [self.accesses.len(), self.deps.len(), self.words.len(), self.bindings.len()]
-                .map(|len| len as u32),
+            [
+                self.accesses.len(),
+                self.deps.len(),
+                self.words.len(),
+                self.bindings.len(),
+                self.parts.len(),
+            ]
+            .map(|len| len as u32),
         );
         self.packed.push(Packed { owner, label: label.clone(), action, kernel, rank, end });
         for line in [ahead(&self.accesses), ahead(&self.deps), ahead(&self.bindings)] {
@@ -171,6 +186,7 @@ impl Tasks {
             owner: *owner,
             label,
             accesses: &self.accesses[range(0)],
+            parts: &self.parts[range(4)],
             deps: &self.deps[range(1)],
             launch,
             other: action,
@@ -190,6 +206,7 @@ impl Tasks {
     pub(super) fn clear(&mut self) {
         self.packed.clear();
         self.accesses.clear();
+        self.parts.clear();
         self.deps.clear();
         self.words.clear();
         self.bindings.clear();

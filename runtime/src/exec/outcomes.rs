@@ -36,10 +36,6 @@ pub(crate) struct Ticket {
 }
 
 impl Ticket {
-    pub(crate) fn first(&self) -> NodeId {
-        NodeId::task(self.tasks.start)
-    }
-
     /// Waits for the tasks and returns the first failure among them.
     pub(crate) fn wait(&self) -> Result<()> {
         if let Some(shared) = self.page.shared.upgrade() {

@@ -105,7 +105,7 @@ impl Shared {
         }
     }
 
-    /// Ends a guard, or gives up on a guard or fence that is still waiting.
+    /// Ends a guard, or gives up on an action that is still waiting.
     pub(crate) fn withdraw(self: &Arc<Self>, task: NodeId) {
         self.complete(Completion::Finished(task, None));
     }
@@ -143,9 +143,8 @@ impl Shared {
 
     #[track_caller]
     pub(crate) fn shut_down(self: &Arc<Self>) -> Result<()> {
-        let drained = self
-            .submit_to_wait(&Label::here("shutdown"), &[], Action::Fence(Fence::Everything))
-            .wait();
+        let drained =
+            self.submit_and_wait(&Label::here("shutdown"), &[], Action::Fence(Fence::Everything));
         drained.and(self.write_dump())
     }
 

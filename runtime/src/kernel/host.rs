@@ -5,14 +5,11 @@
 
 use std::ops::Range;
 
-use super::abi::{Fault, ORIGIN, TAG};
+use super::abi::{Fault, ORIGIN};
 use super::definition::Kernel;
 use super::id::Id;
 use super::parameter::Parameter;
 use super::record::HostRecord;
-
-/// Zeros are written this many elements ahead of the kernel, so that they stay in the cache.
-const ZEROED_RUN: usize = 2048;
 
 /// How far a stencil can reach along a row and still lose its bounds checks.
 const MARGIN: usize = 4;
@@ -48,20 +45,11 @@ unsafe fn run_part<K: Kernel<N>, const N: usize>(
 ) -> Result<(), Fault> {
     let parameters = K::Parameters::unpack(&mut HostRecord::new(record, N));
     let origin = record[ORIGIN] as usize;
-    let run_len = if record[TAG] >> 32 == 0 { usize::MAX } else { ZEROED_RUN };
     for plane in planes {
         for row in rows.clone() {
-            let mut column = columns.start;
-            while column < columns.end {
-                let len = run_len.min(columns.end - column);
-                let first = std::array::from_fn(|axis| [plane, row, column][3 - N + axis]);
-                // SAFETY: these positions lie in the part, and each is visited once.
-                unsafe {
-                    parameters.zero(first, len);
-                    run_row::<K, N>(&parameters, origin, first, len)?;
-                }
-                column += len;
-            }
+            let first = std::array::from_fn(|axis| [plane, row, columns.start][3 - N + axis]);
+            // SAFETY: these positions lie in the part, and each is visited once.
+            unsafe { run_row::<K, N>(&parameters, origin, first, columns.len())? };
         }
     }
     Ok(())

@@ -41,15 +41,8 @@ pub unsafe trait Parameter<const N: usize>: Copy {
 
     /// # Safety
     /// The record must be valid for `'a` as `RunOnHost` demands, and `position` must lie in the
-    /// part being run. It must have no other item, and [`zero`](Self::zero) must have covered it.
+    /// part being run. It must have no other item.
     unsafe fn item<'a>(&self, position: [usize; N]) -> Self::Item<'a>;
-
-    /// Applies the zeroed mask to `len` positions of a row.
-    ///
-    /// # Safety
-    /// As for [`item`](Self::item), for each of those positions.
-    #[inline(always)]
-    unsafe fn zero(&self, _first: [usize; N], _len: usize) {}
 
     /// The length of the shortest row among the views with the launch's rank.
     #[inline(always)]
@@ -184,15 +177,14 @@ unsafe impl<T: Pod + Typed, const N: usize> Parameter<N> for OwnMut<T, N> {
 
     #[inline(always)]
     unsafe fn item<'a>(&self, position: [usize; N]) -> &'a mut T {
-        // SAFETY: the caller vouches that the element is initialised and this item's alone.
-        unsafe { &mut *self.own.address(position) }
-    }
-
-    #[inline(always)]
-    unsafe fn zero(&self, first: [usize; N], len: usize) {
-        if self.zeroed {
-            // SAFETY: the caller vouches for these elements, which are adjacent.
-            unsafe { self.own.address(first).write_bytes(0, len) }
+        // SAFETY: the caller vouches that the element is this item's alone, and initialised unless
+        // it is to be zeroed. Where the kernel overwrites it, the optimiser drops the zero.
+        unsafe {
+            let element = self.own.address(position);
+            if self.zeroed {
+                element.write(T::zeroed());
+            }
+            &mut *element
         }
     }
 }
@@ -354,15 +346,6 @@ unsafe impl<A: Parameter<N>, B: Parameter<N>, const N: usize> Parameter<N> for (
     unsafe fn item<'a>(&self, position: [usize; N]) -> Self::Item<'a> {
         // SAFETY: the caller's promise covers both.
         unsafe { (self.0.item(position), self.1.item(position)) }
-    }
-
-    #[inline(always)]
-    unsafe fn zero(&self, first: [usize; N], len: usize) {
-        // SAFETY: the caller's promise covers both.
-        unsafe {
-            self.0.zero(first, len);
-            self.1.zero(first, len);
-        }
     }
 
     #[inline(always)]

@@ -18,8 +18,10 @@ pub(crate) const MAX_NODES: usize = 256;
 const MAX_GRAPHS: usize = 256;
 /// A graph is built once going without it has cost about as much: 5 µs a node. A line saves some
 /// 2 µs a node each time, and a graph of its own about 1 µs more.
-const SIGHTINGS_FOR_LINE: u32 = 3;
-const SIGHTINGS_FOR_OWN_GRAPH: u32 = 6;
+const SIGHTINGS_FOR_LINE: i32 = 3;
+const SIGHTINGS_FOR_OWN_GRAPH: i32 = 6;
+/// Further sightings before a graph that the device rejected is tried again.
+const SIGHTINGS_AFTER_REJECTION: i32 = 16;
 const SIGHTING_SLOTS: usize = 1024;
 /// A graph used within this many lookups is kept, so a loop too long for the cache does not thrash.
 const EVICTION_AGE: u64 = 4096;

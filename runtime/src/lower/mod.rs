@@ -251,12 +251,13 @@ impl Lowerer {
         };
         let brief = lane == Lane::Pool && self.is_brief(nanos);
         let batchable = brief && class.is_some() && self.batching != Batching::None;
-        let repeats_class = class.is_some()
-            && nanos.is_some()
-            && self.window.last().is_some_and(|last| last.class == class);
-        self.unbatchable += usize::from(
-            !batchable && !(repeats_class && self.batching == Batching::MergedAndGraphs),
-        );
+        let may_merge_with_last = || {
+            self.batching == Batching::MergedAndGraphs
+                && class.is_some()
+                && nanos.is_some()
+                && self.window.last().is_some_and(|last| last.class == class)
+        };
+        self.unbatchable += usize::from(!batchable && !may_merge_with_last());
         self.recent_fingerprints =
             (self.recent_fingerprints << 8).wrapping_add(scramble(fingerprint));
         let (rolling_hash, deps) = (scramble(self.recent_fingerprints), first_dep..self.deps.len());

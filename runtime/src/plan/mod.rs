@@ -137,7 +137,7 @@ impl Planner {
         }
     }
 
-    /// Plans a launch if all of its buffers are whole and where kernels run, so that nothing is
+    /// Plans a launch on whole buffers if they are all where kernels run, so that nothing is
     /// inserted. Returns the bits to set in its record's tag.
     #[inline(always)]
     pub(crate) fn plan_in_place(
@@ -149,7 +149,7 @@ impl Planner {
         let (compute, mut zeroed) = (self.compute, 0);
         for (index, access) in accesses.iter().enumerate() {
             let replicas = self.buffers[access.buffer.index()].replicas.uniform()?;
-            if access.part.is_some() || !replicas.get(compute).is_covered_by_hazards() {
+            if !replicas.get(compute).is_covered_by_hazards() {
                 return None;
             }
             if access.mode == Mode::Discard {

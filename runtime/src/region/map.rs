@@ -10,6 +10,8 @@ use smallvec::SmallVec;
 
 use super::{Region, Shape};
 
+type Segments<'a, T> = SmallVec<[(Range<usize>, &'a mut T); 4]>;
+
 /// Maps one axis. A value holds from its key to the next.
 #[derive(Clone, Debug, PartialEq)]
 struct AxisMap<T> {
@@ -48,11 +50,7 @@ impl<T: Clone> AxisMap<T> {
     }
 
     /// The segments that make up `range`, last first, if it begins and ends where segments do.
-    fn aligned(
-        &mut self,
-        range: &Range<usize>,
-        len: usize,
-    ) -> Option<SmallVec<[(Range<usize>, &mut T); 4]>> {
+    fn aligned(&mut self, range: &Range<usize>, len: usize) -> Option<Segments<'_, T>> {
         let mut back = self.rest.range_mut(..=range.end).rev().chain([(&0, &mut self.first)]);
         if range.end != len && *back.next()?.0 != range.end {
             return None;

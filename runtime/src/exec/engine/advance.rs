@@ -30,11 +30,10 @@ impl Engine {
         }
         // The usual task is a launch whose data is in place, after others that are on the device.
         // It passes every gate at once, and is never unpacked.
-        let Arrival { accesses, deps, launch, .. } = arrival;
-        if arrival.other.is_none()
+        if let Some((accesses, launch)) = arrival.launch_on_wholes()
             && self.poison.is_empty()
             && self.device.check(Some(launch.kernel)).is_ok()
-            && self.nodes.gather(id, deps)
+            && self.nodes.gather(id, arrival.deps)
             && let Some(zeroed) = self.planner.plan_in_place(id, accesses, launch.bindings)
         {
             self.steps += 1;
@@ -49,7 +48,7 @@ impl Engine {
             );
             return self
                 .nodes
-                .add(id, Stage::Enqueued(seq), Touched::Everything, || arrival.header_of_wholes());
+                .add(id, Stage::Enqueued(seq), Touched::Everything, || arrival.header());
         }
         self.admit_in_steps(shared, id, arrival);
     }
