@@ -47,8 +47,10 @@ __device__ __forceinline__ void ab_run(const AbLaunch& launch, const ab_word* re
 extern "C" __global__ void __launch_bounds__(256)
 ab_single(const __grid_constant__ AbLaunch launch, const __grid_constant__ AbRecord record) {
     if (launch.brief) {
-        // This is always so, but asking fetches the arguments while there is time.
-        if ((record.words[2] | record.words[AB_RECORD_WORDS - 1]) != 0) ab_await_predecessors();
+        // An extent is never zero, but asking fetches each cache line of the record before the wait.
+        ab_word any = record.words[AB_RECORD_WORDS - 1];
+        for (int word = 2; word < AB_RECORD_WORDS && word < 64; word += 8) any |= record.words[word];
+        if (any) ab_await_predecessors();
     }
     ab_run(launch, record.words, blockIdx, gridDim.z);
 }
@@ -136,7 +138,9 @@ ab_round_trip(const __grid_constant__ AbLaunch launch, const __grid_constant__ A
     if (trip.download.bytes) ab_copy(trip.download);
     __syncthreads();
     if (leads) {
-        __threadfence_system();
+        // Only a download has anything for the host to read, and the wider fence takes 0.6 µs.
+        if (trip.download.bytes) __threadfence_system();
+        else __threadfence();
         *trip.flag = trip.value;
     }
 }
