@@ -26,6 +26,8 @@ use crate::region::{Region, Span};
 
 /// A part of a split launch should be worth the cost of stealing it.
 const PART_NANOS: Nanos = 10_000;
+/// Work after which a stream that is not yet empty tells the executor of its progress.
+const NOTIFY_NANOS: Nanos = 100_000;
 /// More parts than threads even out parts of unequal length.
 const PARTS_PER_THREAD: usize = 64;
 
@@ -87,6 +89,7 @@ impl Streams {
     /// Runs a claimed stream, on a pool thread, until it is empty or must wait.
     fn drain(self: Arc<Self>, index: usize) {
         let mut states = self.states.lock();
+        let mut announced = states[index].busy_nanos;
         while let Some(operation) =
             states[index].queue.pop_front_if(|operation| self.is_ready(operation))
         {
@@ -94,6 +97,10 @@ impl Streams {
             states[index].busy_nanos +=
                 MutexGuard::unlocked(&mut states, || self.perform(operation, busy_nanos));
             self.finished[index].fetch_add(1, Ordering::SeqCst);
+            if states[index].busy_nanos - announced >= NOTIFY_NANOS {
+                announced = states[index].busy_nanos;
+                (self.notify)();
+            }
             for (other, _) in states
                 .iter_mut()
                 .enumerate()
@@ -120,7 +127,7 @@ impl Streams {
                     // SAFETY: the parts are disjoint, and the launch's contract holds until it ends.
                     timed(|| self.note(launch.serial, unsafe { launch.run(part) }))
                 };
-                return boxes.into_par_iter().with_max_len(1).map(run).sum();
+                return boxes.into_par_iter().map(run).sum();
             }
             // SAFETY: the call's contract holds until the operation ends.
             Operation::Zero(span) => unsafe { span.zero() },

@@ -18,6 +18,9 @@ const GLANCE: Duration = Duration::from_micros(4);
 const LINGER: Duration = Duration::from_micros(40);
 /// The silence that ends a burst.
 const QUIET: Duration = Duration::from_micros(20);
+/// Between polls of a busy device, once spinning has not paid.
+const SHORTEST_NAP: Duration = Duration::from_micros(20);
+const LONGEST_NAP: Duration = Duration::from_millis(1);
 const PATIENT_SPIN: Duration = Duration::from_micros(300);
 
 pub(super) fn run(shared: &Arc<Shared>, parker: &Parker) {
@@ -63,7 +66,10 @@ pub(super) fn pause(duration: Duration) {
 fn serve(shared: &Arc<Shared>, parker: &Parker, spin: Duration) {
     let signals = &shared.signals;
     // Kernels on the CPU need the core, and say when they are done.
-    let spin = if shared.properties.compute == Space::Host { Duration::ZERO } else { spin };
+    let (spin, shortest_nap) = match shared.properties.compute {
+        Space::Host => (Duration::ZERO, LONGEST_NAP),
+        Space::Device => (spin, SHORTEST_NAP),
+    };
     let mut seen = signals.submitted.load(Acquire);
     let mut taken = seen;
     let start = Instant::now();
@@ -119,9 +125,7 @@ fn serve(shared: &Arc<Shared>, parker: &Parker, spin: Duration) {
         if idle > spin + GLANCE && (device_is_full || (paused && !bursting)) {
             // One more look after announcing ourselves, or a notification could slip by.
             if signals.watching.swap(true, SeqCst) {
-                parker.park_timeout(
-                    (idle / 32).clamp(Duration::from_micros(20), Duration::from_millis(1)),
-                );
+                parker.park_timeout((idle / 32).clamp(shortest_nap, LONGEST_NAP));
             }
         }
     }
