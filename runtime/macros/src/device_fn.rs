@@ -48,6 +48,7 @@ pub(crate) fn expand(item: ItemFn) -> Result<TokenStream> {
         #vis enum #name {}
 
         #[doc(hidden)]
+        // A helper that only plain Rust calls must not warn in its user's crate.
         #[allow(dead_code)]
         #(#lint_levels)*
         impl #name {

@@ -60,10 +60,14 @@ impl Shape {
         self.0[start - 1] = (self.0.len() - start) as u32;
     }
 
+    fn is_line(&self) -> bool {
+        self.0[0] & LINE != 0
+    }
+
     /// The edges to build, without the implied ones.
     fn edges(&self) -> Vec<(u32, u32)> {
         let line = |len: usize| (1..len as u32).map(|node| (node - 1, node)).collect();
-        if self.0[0] & LINE != 0 {
+        if self.is_line() {
             return line(self.0[1] as usize);
         }
         let mut graph = UnweightedList::<u32>::new();
@@ -122,9 +126,9 @@ impl GraphCache {
         let hash = FxBuildHasher.hash_one(&self.shape.0);
         let sightings = self.sightings.entry(hash).or_default();
         *sightings = sightings.saturating_add(1);
-        if *sightings
-            < if self.shape.0[0] & LINE != 0 { SIGHTINGS_FOR_LINE } else { SIGHTINGS_FOR_OWN_GRAPH }
-        {
+        let needed =
+            if self.shape.is_line() { SIGHTINGS_FOR_LINE } else { SIGHTINGS_FOR_OWN_GRAPH };
+        if *sightings < needed {
             return None;
         }
         if self.graphs.len() == MAX_GRAPHS {

@@ -201,17 +201,11 @@ impl Planner {
         }
     }
 
-    #[inline]
-    fn is_pristine_and_absent(&mut self, access: &Access) -> bool {
-        let compute = self.compute;
-        let absent =
-            |replicas: &Replicas| replicas.pristine && replicas.get(compute) == Replica::Stale;
-        let map = &mut self.buffers[access.buffer.index()].replicas;
-        if let Some(replicas) = map.uniform() {
-            return absent(replicas);
-        }
+    fn is_pristine_and_absent(&self, access: &Access) -> bool {
         let mut all = true;
-        map.visit(access.part(), |_, replicas| all &= absent(replicas));
+        self.buffers[access.buffer.index()].replicas.visit(access.part(), |_, replicas| {
+            all &= replicas.pristine && replicas.get(self.compute) == Replica::Stale;
+        });
         all
     }
 

@@ -76,16 +76,13 @@ impl Module {
             extent.iter_mut().zip(lengths).for_each(|(most, &length)| *most = length.max(*most));
         }
         let [columns, rows, _] = extent;
-        let height = rows
-            .next_power_of_two()
-            .min(BLOCK_THREADS / columns.next_power_of_two().min(BLOCK_THREADS));
-        let block = [columns.next_power_of_two().min(BLOCK_THREADS / height), height, 1];
+        let width = columns.next_power_of_two().min(BLOCK_THREADS);
+        let block = [width, rows.next_power_of_two().min(BLOCK_THREADS / width), 1];
         let mut grid: [u32; 3] = std::array::from_fn(|axis| {
             extent[axis].div_ceil(block[axis]).min(MAX_GRID[axis]) as u32
         });
         // Once the device is full several times over, each thread takes a few work-items, which
         // spreads the cost of starting it.
-
         let blocks = grid.iter().map(|&blocks| u64::from(blocks)).product::<u64>();
         let mut spare = (blocks / AMPLE_BLOCKS).clamp(1, ITEMS_PER_THREAD) as u32;
         for blocks in &mut grid {

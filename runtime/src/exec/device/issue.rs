@@ -85,25 +85,39 @@ impl Device {
         let start = unit.sample.is_some().then(|| self.record(stream, true)).transpose()?;
 
         let expected = Expected { nanos: unit.nanos, brief: unit.brief };
-        let batched = match unit.form {
-            Form::Single => false,
-            Form::RoundTrip => {
-                return self
-                    .run_round_trip(unit, members, first_serial, expected)
-                    .and_then(|()| self.end_unit(unit, start));
+        match unit.form {
+            Form::Single => self.run_one_by_one(stream, members, first_serial, expected)?,
+            Form::RoundTrip => self.run_round_trip(unit, members, first_serial, expected)?,
+            _ if self.run_batch(unit, members, first_serial, expected).is_ok() => {}
+            // Members are in a valid order, so plain launches can stand in for a batch that failed.
+            _ => {
+                if let Form::Graph { id, .. } = unit.form {
+                    self.backend.destroy_graph(id);
+                    self.lowerer.reject_graph(id);
+                }
+                self.run_one_by_one(stream, members, first_serial, expected)?;
             }
-            _ => self.run_batch(unit, members, first_serial, expected).is_ok(),
-        };
-        if !batched && let Form::Graph { id, .. } = unit.form {
-            self.backend.destroy_graph(id);
-            self.lowerer.reject_graph(id);
         }
-        // Members are in a valid order, so plain launches can stand in for a batch that failed.
-        for (&index, serial) in members.iter().zip(first_serial..).filter(|_| !batched) {
+
+        if let Some((sample, start)) = unit.sample.take().zip(start) {
+            let timing = Some((sample, [start, self.record(stream, true)?]));
+            self.streams[stream].units.back_mut().expect("the unit was just logged").timing =
+                timing;
+        }
+        if unit.marked { self.mark(stream, unit.position) } else { Ok(()) }
+    }
+
+    fn run_one_by_one(
+        &mut self,
+        stream: usize,
+        members: &[u32],
+        first_serial: u32,
+        expected: Expected,
+    ) -> Result<()> {
+        members.iter().zip(first_serial..).try_for_each(|(&index, serial)| {
             let outcome = self.run_single(stream, index, serial, expected);
-            self.note_refusal(&[index], outcome)?;
-        }
-        self.end_unit(unit, start)
+            self.note_refusal(&[index], outcome)
+        })
     }
 
     /// A failed call fails only its own instructions, unless the context went with it.
@@ -117,16 +131,6 @@ impl Device {
             }
             outcome => outcome,
         }
-    }
-
-    fn end_unit(&mut self, unit: &mut Unit, start: Option<EventId>) -> Result<()> {
-        let stream = unit.stream;
-        if let Some((sample, start)) = unit.sample.take().zip(start) {
-            let timing = Some((sample, [start, self.record(stream, true)?]));
-            self.streams[stream].units.back_mut().expect("the unit was just logged").timing =
-                timing;
-        }
-        if unit.marked { self.mark(stream, unit.position) } else { Ok(()) }
     }
 
     fn run_single(
