@@ -20,6 +20,8 @@ pub enum ErrorKind {
     LengthMismatch { what: String, expected: Vec<usize>, actual: Vec<usize> },
     #[error("two accessors of {buffer} overlap in {range}, and one of them writes")]
     Overlap { buffer: String, range: String },
+    #[error("{message}")]
+    InvalidArgument { message: String },
     #[error("a command takes one action, and this one has a second; submit it separately")]
     SecondAction,
     #[error("{what} belongs to another runtime")]

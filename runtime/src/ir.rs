@@ -86,13 +86,15 @@ pub(crate) enum Mode {
     Read,
     /// Reads and writes, keeping what it does not write.
     Write,
-    /// Replaces the whole range.
+    /// Replaces the whole range, which starts as zeros.
     Discard,
+    /// Replaces the whole range, whatever it starts as.
+    Overwrite,
 }
 
 impl Mode {
     pub(crate) fn reads(self) -> bool {
-        self != Self::Discard
+        matches!(self, Self::Read | Self::Write)
     }
 
     pub(crate) fn writes(self) -> bool {

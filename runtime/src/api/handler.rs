@@ -222,6 +222,25 @@ impl<'h> Handler<'h> {
         WriteAccessor::new(self.declare(buffer, Mode::Discard))
     }
 
+    /// Like [`discard_write`](Self::discard_write), but the range does not start as zeros, which
+    /// saves a pass over it where the command has more than its own elements.
+    ///
+    /// # Safety
+    /// Unless it fails, the command must write every element, and each before it reads it.
+    #[inline]
+    pub unsafe fn overwrite<T: Pod, const N: usize>(
+        &self,
+        buffer: &Buffer<T, N>,
+    ) -> WriteAccessor<'h, T, N> {
+        WriteAccessor::new(self.declare(buffer, Mode::Overwrite))
+    }
+
+    /// Refuses the command, as a library function does with arguments that do not fit. Nothing
+    /// runs, and the error reaches the user as any other refusal does.
+    pub fn refuse(&self, reason: impl Into<Error>) {
+        self.draft.borrow_mut().refuse(reason);
+    }
+
     /// Names the command in errors and dumps, in place of its kernel's name.
     pub fn name(&self, name: impl Into<Cow<'static, str>>) {
         let name = name.into();
@@ -292,7 +311,7 @@ impl<'h> Handler<'h> {
         let accesses = &mut self.draft.borrow_mut().accesses;
         // Beyond the limit the command is refused, and the index may be another accessor's.
         if accesses.len() <= MAX_ACCESSORS {
-            accesses[usize::from(destination.accessed.index)].mode = Mode::Discard;
+            accesses[usize::from(destination.accessed.index)].mode = Mode::Overwrite;
         }
     }
 
@@ -332,11 +351,6 @@ impl<'h> Handler<'h> {
         draft.begin_action("host_task");
         draft.action = Some(Box::new(Action::HostTask(job)));
         draft.repeatable = repeatable;
-    }
-
-    pub(super) fn refuse_foreign_graph(&self) {
-        self.name("replay");
-        self.draft.borrow_mut().refuse(ErrorKind::Foreign { what: "the graph".into() });
     }
 
     pub(super) fn host_address(&self, access: u16) -> u64 {

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::graph::{self, Recording};
 use super::{Event, Graph, Handler, Runtime};
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::ir::{Action, Fence, Label, QueueId};
 
 struct Identity {
@@ -116,7 +116,10 @@ impl Queue {
     #[track_caller]
     pub fn replay(&self, graph: &Graph) -> Event {
         if !graph.belongs_to(self.runtime()) {
-            return self.submit(|h| h.refuse_foreign_graph());
+            return self.submit(|h| {
+                h.name("replay");
+                h.refuse(ErrorKind::Foreign { what: "the graph".into() });
+            });
         }
         if self.recording.as_ref().is_some_and(|recording| recording.add_graph(graph)) {
             return Event::recorded();

@@ -152,8 +152,9 @@ impl Planner {
             if !replicas.get(compute).is_covered_by_hazards() {
                 return None;
             }
-            if access.mode == Mode::Discard {
-                zeroed |= zeroed_bit(bindings, index)?;
+            if !access.mode.reads() {
+                let waived = (access.mode == Mode::Overwrite).then_some(0);
+                zeroed |= zeroed_bit(bindings, index).or(waived)?;
             }
         }
         accesses.iter().for_each(|access| self.note_write(task, access, compute));
@@ -187,7 +188,7 @@ impl Planner {
         let starts_as_zeros = match access.mode {
             Mode::Read => false,
             Mode::Write => self.is_pristine_and_absent(access),
-            Mode::Discard => true,
+            Mode::Discard | Mode::Overwrite => true,
         };
         if !starts_as_zeros {
             self.fetch(access, self.compute, deps);
@@ -195,7 +196,7 @@ impl Planner {
             && let Some(bit) = zeroed_bit(&launch.bindings, index)
         {
             launch.record[TAG] |= bit;
-        } else if !access.is_empty() {
+        } else if access.mode != Mode::Overwrite && !access.is_empty() {
             let zero = self.insert(access.clone(), Action::Zero, deps[..hazards].into());
             deps.push(zero);
         }

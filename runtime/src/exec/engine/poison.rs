@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::nodes::Touched;
 use crate::error::Error;
-use crate::ir::{Access, BufferId, Mode};
+use crate::ir::{Access, BufferId};
 use crate::region::{RegionMap, Shape};
 
 #[derive(Clone)]
@@ -75,7 +75,7 @@ impl Poison {
         if self.0.is_empty() {
             return;
         }
-        for access in accesses.iter().filter(|access| access.mode == Mode::Discard) {
+        for access in accesses.iter().filter(|access| !access.mode.reads()) {
             if let Some(marks) = self.0.get_mut(&access.buffer) {
                 marks.assign(access.part(), None);
                 self.tidy(access.buffer);
