@@ -55,6 +55,6 @@ pub use trace::{Dependency, Dispatch, Step, StepKind, TaskGraph};
 pub mod prelude {
     pub use crate::{
         Buffer, Counters, Device, DeviceType, Error, ErrorKind, Event, Float, Graph, Handler, Id,
-        Integer, Number, Queue, Runtime, Schedule, View, ViewMut, device_fn, kernel,
+        Integer, Number, Queue, Runtime, Schedule, View, ViewMut, bf16, device_fn, f16, kernel,
     };
 }

@@ -1,5 +1,6 @@
 //! A kernel computes what the same `#[device_fn]` computes when it is called as plain Rust.
 
+use std::f64::consts::FRAC_PI_2;
 use std::fmt::Debug;
 
 use anabranch::prelude::*;
@@ -48,7 +49,7 @@ fn order<T: Number>(a: T, b: T) -> u64 {
 
 #[device_fn]
 #[rustfmt::skip]
-fn integer_results<T: Integer>(a: T, b: T) -> [u64; 40] {
+fn integer_results<T: Integer>(a: T, b: T) -> [u64; 42] {
     let divisor = if b == T::ZERO || a == T::MIN && b == !T::ZERO { T::ONE } else { b };
     let n = b as u32;
     [
@@ -61,19 +62,19 @@ fn integer_results<T: Integer>(a: T, b: T) -> [u64; 40] {
         a.swap_bytes() as u64, a.count_ones() as u64, a.count_zeros() as u64,
         a.leading_zeros() as u64, a.trailing_zeros() as u64, a.is_power_of_two() as u64,
         a.is_multiple_of(b) as u64, order(a, b), (a + T::ONE > a) as u64,
-        a as i8 as u64, a as u16 as u64, bits(a as f32), bits(a as f64),
+        a as i8 as u64, a as u16 as u64, bits(a as f16), bits(a as bf16), bits(a as f32), bits(a as f64),
         (T::ZERO - a) as u64, (if a < T::ZERO { T::ZERO - a } else { a }) as u64, (T::ZERO - a < b) as u64,
     ]
 }
 
 #[kernel]
-fn integers<T: Integer>(a: &T, b: &T, results: &mut [u64; 40]) {
+fn integers<T: Integer>(a: &T, b: &T, results: &mut [u64; 42]) {
     *results = integer_results(*a, *b);
 }
 
 #[device_fn]
 #[rustfmt::skip]
-fn exact_results<T: Float>(a: T, b: T) -> [u64; 37] {
+fn exact_results<T: Float>(a: T, b: T) -> [u64; 39] {
     [
         bits(a + b), bits(a - b), bits(a * b), bits(a / b), bits(a % b), bits(a * b + a), bits(-a),
         bits(a.mul_add(b, a)), bits(a.abs()), bits(a.signum()), bits(a.sqrt()), bits(a.recip()),
@@ -82,14 +83,14 @@ fn exact_results<T: Float>(a: T, b: T) -> [u64; 37] {
         bits(a.floor()), bits(a.ceil()), bits(a.round()), bits(a.round_ties_even()),
         bits(a.trunc()), bits(a.fract()), bits(a.copysign(b)), bits(a.div_euclid(b)),
         bits(a.rem_euclid(b)), bits(a.to_degrees()), bits(a.to_radians()),
-        bits(a as f32), bits(a as f64), order(a, b), a.is_finite() as u64,
+        bits(a as f16), bits(a as bf16), bits(a as f32), bits(a as f64), order(a, b), a.is_finite() as u64,
         a as u8 as u64, a as u16 as u64, a as u32 as u64, a as u64,
         a as i8 as u64, a as i16 as u64, a as i32 as u64, a as i64 as u64,
     ]
 }
 
 #[kernel]
-fn exact<T: Float>(a: &T, b: &T, results: &mut [u64; 37]) {
+fn exact<T: Float>(a: &T, b: &T, results: &mut [u64; 39]) {
     *results = exact_results(*a, *b);
 }
 
@@ -112,13 +113,16 @@ fn with_negatives(values: &[f64]) -> impl Iterator<Item = f64> {
     values.iter().flat_map(|&value| [value, -value])
 }
 
+/// Just past a midpoint between two `bf16`, where rounding to `f32` or `f64` first would go wrong.
+const PAST_MIDPOINTS: [i64; 2] = [0x101 << 22 | 1, -(0x101 << 54 | 1)];
+
 macro_rules! integer_tests {
     ($($test:ident: $type:ty),*) => {$(
         #[test]
         fn $test() {
             let powers = [0, 1, 3, 5, 6, 7, 8, 15, 16, 24, 31, 32, 53, 63].map(|bit| 1i64 << bit);
             let edges = powers.iter().flat_map(|&power| [power, power.wrapping_sub(1), power.wrapping_neg()]);
-            let values: Vec<_> = edges.chain([0x1234_5678_9abc_def1, -77]).map(|edge| edge as $type).collect();
+            let values: Vec<_> = edges.chain([0x1234_5678_9abc_def1, -77]).chain(PAST_MIDPOINTS).map(|edge| edge as $type).collect();
             compare(&values, |a, b, results| integers(a, b, results), integer_results, |a, b| a == b);
         }
     )*};
@@ -134,26 +138,38 @@ integer_tests!(
 const SMALL_EDGES: [f64; 11] = [0.0, 1e-310, 1e-40, 0.1, 0.5, 1.0, 1.5, 2.5, 127.9, 255.5, 65536.0];
 const LARGE_EDGES: [f64; 7] =
     [2147483648.0, 4294967296.0, i64::MAX as f64, u64::MAX as f64, 3e38, f64::INFINITY, f64::NAN];
-/// Special values, and ordinary ones that are not next to a singularity.
-const SMOOTH: [f64; 11] =
-    [0.0, 1e-5, 0.1, 0.37, 0.75, 1.0, 2.0, 3.3, 17.0, f64::INFINITY, f64::NAN];
+/// Subnormals, the end of the range, and just past a midpoint, for `f16` and for `bf16`.
+const HALF_EDGES: [f64; 6] = [3e-8, 1e-6, 65519.0, 65520.0, 1.000_488_281_251, 1.003_906_250_001];
+/// Special values, ordinary ones, and those next to a singularity or to an overflow.
+#[rustfmt::skip]
+const SAMPLES: [f64; 19] = [
+    0.0, 1e-310, 1e-40, 1e-5, 0.1, 0.37, 0.75, 0.999_999, 1.0, 1.000_001, FRAC_PI_2, 2.0, 3.3, 17.0,
+    88.5, 1e20, 3e38, f64::INFINITY, f64::NAN,
+];
+
+#[device_fn]
+fn convert<T: Number, R: Number>(value: T) -> R {
+    value as R
+}
 
 macro_rules! float_tests {
-    ($type:ty: $exact_test:ident, $approximate_test:ident) => {
+    ($type:ty, $epsilons:literal: $exact_test:ident, $approximate_test:ident) => {
         #[test]
         fn $exact_test() {
-            let edges = with_negatives(&SMALL_EDGES).chain(with_negatives(&LARGE_EDGES));
-            let values: Vec<_> = edges.map(|edge| edge as $type).collect();
+            let edges = [&SMALL_EDGES[..], &LARGE_EDGES, &HALF_EDGES].concat();
+            let values: Vec<$type> = with_negatives(&edges).map(convert).collect();
             compare(&values, |a, b, results| exact(a, b, results), exact_results, |a, b| a == b);
         }
 
         #[test]
         fn $approximate_test() {
-            let values: Vec<_> = with_negatives(&SMOOTH).map(|value| value as $type).collect();
+            let values: Vec<$type> = with_negatives(&SAMPLES).map(convert).collect();
             let is_close = |actual: $type, expected: $type| {
-                let tolerance = 8.0 * <$type>::EPSILON * expected.abs().max(<$type>::MIN_POSITIVE);
+                let [actual, expected, epsilon, least_normal]: [f64; 4] =
+                    [actual, expected, <$type>::EPSILON, <$type>::MIN_POSITIVE].map(convert);
                 bits(actual) == bits(expected)
-                    || (expected.is_finite() && (actual - expected).abs() <= tolerance)
+                    || (actual - expected).abs() / expected.abs().max(least_normal)
+                        <= $epsilons * epsilon
             };
             compare(
                 &values,
@@ -165,8 +181,10 @@ macro_rules! float_tests {
     };
 }
 
-float_tests!(f32: exact_f32_operations_agree_bit_for_bit, approximate_f32_methods_stay_within_the_tolerance);
-float_tests!(f64: exact_f64_operations_agree_bit_for_bit, approximate_f64_methods_stay_within_the_tolerance);
+float_tests!(f16, 1.0: exact_f16_operations_agree_bit_for_bit, approximate_f16_methods_stay_within_the_tolerance);
+float_tests!(bf16, 1.0: exact_bf16_operations_agree_bit_for_bit, approximate_bf16_methods_stay_within_the_tolerance);
+float_tests!(f32, 8.0: exact_f32_operations_agree_bit_for_bit, approximate_f32_methods_stay_within_the_tolerance);
+float_tests!(f64, 8.0: exact_f64_operations_agree_bit_for_bit, approximate_f64_methods_stay_within_the_tolerance);
 
 #[test]
 fn the_density_kernel_agrees_with_its_helper() {

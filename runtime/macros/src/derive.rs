@@ -16,7 +16,7 @@ pub(crate) fn expand(mut item: DeriveInput) -> Result<TokenStream> {
     check_layout(&item)?;
 
     let members: Vec<_> = fields.members().collect();
-    let member_names = members.iter().map(name_of);
+    let member_names: Vec<_> = members.iter().map(name_of).collect();
     let types: Vec<_> = fields.iter().map(|field| &field.ty).collect();
     let bounds = &mut item.generics.make_where_clause().predicates;
     bounds.push(parse_quote!(Self: ::core::marker::Copy + 'static));
@@ -26,7 +26,16 @@ pub(crate) fn expand(mut item: DeriveInput) -> Result<TokenStream> {
     let (impl_generics, type_generics, where_clause) = item.generics.split_for_impl();
     let (name, name_text) = (&item.ident, name_of(&item.ident));
     let private = private(Span::call_site());
+    let own_fields = member_names.iter().zip(&types).map(|(member, ty)| {
+        quote! {
+            #[diagnostic::do_not_recommend]
+            impl #impl_generics #private::HasField<{ #private::field_key(#member) }, #ty>
+                for #name #type_generics #where_clause {}
+        }
+    });
     Ok(quote! {
+        #(#own_fields)*
+
         // SAFETY: the fields are listed in order, and laid out as in C.
         unsafe impl #impl_generics #private::Typed for #name #type_generics #where_clause {
             fn describe() -> #private::Type {

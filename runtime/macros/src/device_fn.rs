@@ -8,7 +8,7 @@ use syn::{ItemFn, Result, ReturnType, parse_quote};
 
 use crate::function::{Function, native_attributes, trace_attributes};
 use crate::trace::{traced, tracer};
-use crate::tree::{error, private};
+use crate::tree::{Callee, error, private};
 
 pub(crate) fn expand(item: ItemFn) -> Result<TokenStream> {
     let ItemFn { attrs, vis, sig, .. } = &item;
@@ -56,6 +56,10 @@ pub(crate) fn expand(item: ItemFn) -> Result<TokenStream> {
             #[allow(unused, clippy::all)]
             #vis const NOT_RECURSIVE: () = { #(let () = #acyclic;)* };
 
+            #vis fn diverge(_: #private::Marked) -> ! {
+                ::core::unreachable!()
+            }
+
             #native_attributes
             #vis fn native #generics(#(#variables: #types),*)
                 -> ::core::result::Result<#result, #private::Fault> #where_clause
@@ -73,4 +77,16 @@ pub(crate) fn expand(item: ItemFn) -> Result<TokenStream> {
 
         const _: () = #name::NOT_RECURSIVE;
     })
+}
+
+/// Dead code that adds advice to rustc's bare "cannot find" for a callee without the attribute. If
+/// `diverge` does not resolve, the inner block does not diverge, and so has the wrong type.
+pub(crate) fn require_attribute(callee: &Callee) -> TokenStream {
+    let span = callee.path.segments.last().span();
+    let (private, diverge) = (private(span), callee.item(quote_spanned!(span=> diverge)));
+    quote_spanned! {span=>
+        if false {
+            #diverge(#private::require_device_fn({ #diverge(#private::Marked); }));
+        }
+    }
 }

@@ -7,7 +7,7 @@ use syn::{FnArg, ItemFn, Pat, Result, Type};
 
 use crate::lower::Lowering;
 use crate::tree::{Callee, error, hidden};
-use crate::{native, trace};
+use crate::{device_fn, native, trace};
 
 pub(crate) struct Function {
     pub(crate) parameters: Vec<Parameter>,
@@ -43,6 +43,8 @@ impl Function {
         let bindings = parameters.iter().map(|it| (&it.pattern, &it.ty, &it.variable));
         let body = lowering.function(bindings, &item.block)?;
         let (native, trace) = (native::body(&body), trace::value(&body));
+        let checks = lowering.callees.iter().map(device_fn::require_attribute);
+        let native = quote!(#(#checks)* #native);
         Ok(Self { parameters, native, trace, callees: lowering.callees })
     }
 }

@@ -40,7 +40,8 @@ pub(crate) fn expand(item: ItemFn) -> Result<TokenStream> {
     let accessor_names = accessors.map(|(name, _)| name_of(name));
     let arguments = pairs(&names);
     let variables = pairs(&parameters.iter().map(|it| &it.variable).collect::<Vec<_>>());
-    let kinds = pairs(&roles.iter().map(|role| &role.kind).collect::<Vec<_>>());
+    let each_kind: Vec<_> = roles.iter().map(|role| &role.kind).collect();
+    let kinds = pairs(&each_kind);
 
     let (name, name_text) = (&sig.ident, name_of(&sig.ident));
     let declared = &generics.params;
@@ -82,6 +83,7 @@ pub(crate) fn expand(item: ItemFn) -> Result<TokenStream> {
                 }
             }
 
+            #(#private::require_passable::<#each_kind, #rank>();)*
             #private::call::<__Kernel #type_generics, #rank>(#arguments)
         }
     })

@@ -10,7 +10,7 @@ use crate::tree::{Kind, Label, Node, Statement, hidden, private};
 pub(crate) fn body(node: &Node) -> TokenStream {
     let (private, node) = (private(Span::call_site()), value(node));
     quote! {
-        use #private::{Indexable as _, IndexableMut as _};
+        use #private::Indexable as _;
         ::core::result::Result::Ok(#node)
     }
 }
@@ -57,7 +57,7 @@ fn expr(node: &Node, written: bool) -> TokenStream {
         Kind::Index(base, index) => {
             let (base, index) = (expr(base, written), value(index));
             if written {
-                quote_spanned!(span=> (*#base.checked_element_mut(#index)?))
+                quote_spanned!(span=> (*#base.written_element(#index)?))
             } else {
                 quote_spanned!(span=> (*#base.checked_element(#index)?))
             }

@@ -5,6 +5,7 @@
 
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
+use syn::spanned::Spanned;
 use syn::visit_mut::{self, VisitMut};
 use syn::{Type, parse_quote};
 
@@ -31,8 +32,12 @@ pub(crate) fn traced(ty: &Type) -> TokenStream {
 
 /// The node's value at this point of the program.
 pub(crate) fn value(node: &Node) -> TokenStream {
-    let (tracer, expr) = (tracer(node.span), expr(node));
-    if node.is_place() { quote_spanned!(node.span=> #tracer.read(#expr)) } else { expr }
+    let (tracer, private, expr) = (tracer(node.span), private(node.span), expr(node));
+    if node.is_place() {
+        quote_spanned!(node.span=> #private::Tracer::read(#tracer, #expr))
+    } else {
+        expr
+    }
 }
 
 /// Where the node's value is kept.
@@ -44,9 +49,10 @@ fn place(node: &Node) -> TokenStream {
 fn expr(node: &Node) -> TokenStream {
     let span = node.span;
     let (tracer, private) = (tracer(span), private(span));
+    // rustc would report an expression that starts with a hidden name at the attribute.
     let call = |method: &str, arguments: &[TokenStream]| {
         let method = Ident::new(method, span);
-        quote_spanned!(span=> #tracer.#method(#(#arguments),*))
+        quote_spanned!(span=> #private::Tracer::#method(#tracer, #(#arguments),*))
     };
     let deferred = |node| {
         let node = value(node);
@@ -87,7 +93,10 @@ fn expr(node: &Node) -> TokenStream {
         Kind::Field(base, member) => {
             let whole = hidden("whole", span);
             let probe = quote_spanned!(span=> |#whole| &#whole.#member);
-            call("field", &[place(base), name_of(member).to_token_stream(), probe])
+            let (base, name) = (place(base), name_of(member));
+            quote_spanned!(member.span()=>
+                #tracer.field::<{ #private::field_key(#name) }, _, _>(#base, #name, #probe)
+            )
         }
         Kind::Index(base, index) => call("index", &[place(base), value(index)]),
         Kind::Extent(base, _) => call("extent", &[place(base)]),
@@ -154,10 +163,10 @@ impl Evaluated {
         let mut evaluated = Self { definitions: quote!(), ids: Vec::new(), probes: Vec::new() };
         for (position, operand) in operands.enumerate() {
             let name = hidden(&format!("operand{position}"), operand.span);
-            let value = value(operand);
+            let (private, value) = (private(operand.span), value(operand));
             evaluated.definitions.extend(quote_spanned!(span=> let #name = #value;));
             evaluated.ids.push(quote_spanned!(span=> #name.id()));
-            evaluated.probes.push(quote_spanned!(operand.span=> #name.probe()));
+            evaluated.probes.push(quote_spanned!(operand.span=> #private::Traced::probe(#name)));
         }
         evaluated
     }

@@ -1,7 +1,7 @@
 //! The core of the kernel language, to which all supported Rust is lowered.
 
 use proc_macro2::{Ident, Span, TokenStream};
-use quote::{ToTokens, quote, quote_spanned};
+use quote::{ToTokens, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{Member, Path, PathArguments, Type};
 
@@ -118,7 +118,7 @@ impl Operation {
     pub(crate) fn function(&self) -> TokenStream {
         let Self { name, generics, .. } = self;
         let private = private(name.span());
-        quote!(#private::operations::#name #generics)
+        quote_spanned!(name.span()=> #private::operations::#name #generics)
     }
 }
 

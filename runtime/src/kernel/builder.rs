@@ -141,9 +141,8 @@ impl Builder {
     pub(super) fn field(&mut self, base: Value, name: &str) -> Place {
         let base = self.behind_references(base);
         let fields = if let Type::Struct { fields, .. } = &base.ty { &fields[..] } else { &[] };
-        let Some(position) = fields.iter().position(|(field, _)| *field == name) else {
-            panic!("a kernel cannot reach the field `{name}` through `Deref`; spell out its path");
-        };
+        let position = fields.iter().position(|(field, _)| *field == name);
+        let position = position.expect("`HasField` vouches for the field");
         let (name, ty) = fields[position].clone();
         base.then(Step::Field(position, name), ty)
     }
@@ -225,7 +224,7 @@ impl Builder {
         let divisor = &operands[1];
         let Type::Primitive(ty) = self.program.type_of(divisor) else { return };
         let is_harmless = |bits| bits != 0 && (ty.class, bits) != (Class::Signed, u64::MAX);
-        if ty.class != Class::Float && !bits_of(divisor).is_some_and(is_harmless) {
+        if !ty.is_float() && !bits_of(divisor).is_some_and(is_harmless) {
             self.can_fault = true;
             let possible = self.apply::<bool>(operations::can_divide::CUDA, operands.to_vec());
             self.push(Statement::CheckDivision(possible));

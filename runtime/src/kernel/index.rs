@@ -17,9 +17,22 @@ pub trait Indexable {
 
     /// The element at `index`.
     fn checked_element(&self, index: Self::Index) -> Result<&Self::Element, Fault>;
+
+    /// The same for writing. Where that is not allowed, rustc still finds this and gives advice.
+    #[inline(always)]
+    fn written_element(&mut self, index: Self::Index) -> Result<&mut Self::Element, Fault>
+    where
+        Self: IndexableMut,
+    {
+        self.checked_element_mut(index)
+    }
 }
 
 /// What a kernel can write through an index.
+#[diagnostic::on_unimplemented(
+    message = "a kernel cannot write to the elements of a `{Self}`",
+    note = "slices and views are read-only; take `&mut T`, which is the work-item's own element"
+)]
 pub trait IndexableMut: Indexable {
     /// The element at `index`.
     fn checked_element_mut(&mut self, index: Self::Index) -> Result<&mut Self::Element, Fault>;

@@ -5,12 +5,15 @@
 //! [`ir`] that [`cuda`] prints. [`parameter`] carries the arguments to both.
 
 pub(crate) mod abi;
+mod advice;
 mod builder;
 pub(crate) mod builtin;
 mod call;
 mod cuda;
 mod definition;
+mod halves;
 mod host;
+mod hyperbolic;
 mod id;
 mod index;
 mod ir;
@@ -65,6 +68,8 @@ pub(crate) mod exports {
     ///
     pub use anabranch_macros::kernel;
 
+    pub use half::{self, bf16, f16};
+
     pub use super::call::KernelCall;
     pub use super::id::Id;
     pub use super::number::{Float, Integer, Number};
@@ -75,13 +80,14 @@ pub(crate) mod exports {
     #[doc(hidden)]
     pub mod __private {
         pub use crate::kernel::abi::{Fault, RunOnHost};
+        pub use crate::kernel::advice::{Marked, require_device_fn, require_passable};
         pub use crate::kernel::definition::{Kernel, call};
         pub use crate::kernel::index::{Indexable, IndexableMut};
         pub use crate::kernel::number::scalar;
         pub use crate::kernel::operations::{self, divide};
         pub use crate::kernel::parameter::{Own, OwnMut, Parameter, Slice, Value, Whole};
         pub use crate::kernel::tracer::{Traced, Tracer};
-        pub use crate::kernel::types::{Constant, Type, Typed};
+        pub use crate::kernel::types::{Constant, HasField, Type, Typed, field_key};
         pub use crate::kernel::view::or_panic;
     }
 }

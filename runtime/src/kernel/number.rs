@@ -4,8 +4,10 @@ use std::fmt::Debug;
 use std::ops::{BitAnd, BitOr, BitXor, Neg, Not};
 
 use bytemuck::Pod;
+use half::{bf16, f16};
 
-use super::operations::{FloatOperations, IntegerOperations, NumberOperations};
+use super::halves::{Half, to_odd};
+use super::operations::{FloatBits, FloatOperations, IntegerOperations, NumberOperations};
 use super::types::{Class, Constant, DeviceType, Primitive, Type, Typed};
 
 /// A number or a `bool`.
@@ -30,10 +32,10 @@ pub enum Wide {
     Float(f64),
 }
 
-/// An integer of up to 64 bits, `f32` or `f64`: the bound of a generic kernel that does arithmetic.
+/// An integer of up to 64 bits or a [`Float`]: the bound of a generic kernel that does arithmetic.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a number that a kernel can compute with",
-    note = "kernels compute with integers of up to 64 bits, `f32` and `f64`"
+    note = "kernels compute with integers of up to 64 bits, `f16`, `bf16`, `f32` and `f64`"
 )]
 pub trait Number: Scalar + Pod + NumberOperations<Self> {
     /// The number 0.
@@ -50,18 +52,30 @@ pub trait Number: Scalar + Pod + NumberOperations<Self> {
 }
 
 /// An integer of up to 64 bits.
+#[diagnostic::on_unimplemented(
+    message = "this needs an integer of up to 64 bits, not `{Self}`",
+    note = "convert with `as`, or bound a type parameter by `Integer`"
+)]
 pub trait Integer: Number + Bits + IntegerOperations<Self> {
     /// The unsigned integer of the same width.
     type Unsigned: Integer;
 }
 
-/// `f32` or `f64`.
-pub trait Float: Number + Neg<Output = Self> + FloatOperations<Self> {
+/// `f16`, `bf16`, `f32` or `f64`.
+#[diagnostic::on_unimplemented(
+    message = "this needs a float, not `{Self}`",
+    note = "convert with `as`, or bound a type parameter by `Float`"
+)]
+pub trait Float: Number + Neg<Output = Self> + FloatOperations<Self> + FloatBits<Self> {
     /// The unsigned integer of the same width.
     type Bits: Integer;
 }
 
 /// An integer or a `bool`.
+#[diagnostic::on_unimplemented(
+    message = "this needs an integer or a `bool`, not `{Self}`",
+    note = "take a float's bits with `to_bits`, or bound a type parameter by `Integer`"
+)]
 pub trait Bits:
     Scalar + BitAnd<Output = Self> + BitOr<Output = Self> + BitXor<Output = Self> + Not<Output = Self>
 {
@@ -99,7 +113,7 @@ pub fn scalar<T>(operand: &impl Operand<T>) -> T {
 }
 
 macro_rules! scalar {
-    ($ty:ty, $class:ident, $wide:ident, |$this:ident| $bits:expr) => {
+    ($ty:ty, $class:ident, |$this:ident| $bits:expr, $wide:expr) => {
         // SAFETY: the printer picks the C type of this class and width.
         unsafe impl Typed for $ty {
             fn describe() -> Type {
@@ -118,7 +132,8 @@ macro_rules! scalar {
         impl Scalar for $ty {
             #[inline(always)]
             fn widen(self) -> Wide {
-                Wide::$wide(self as _)
+                let $this = self;
+                $wide
             }
         }
     };
@@ -126,7 +141,7 @@ macro_rules! scalar {
 
 macro_rules! number {
     ($ty:ty, $class:ident, |$this:ident| $bits:expr) => {
-        scalar!($ty, $class, $class, |$this| $bits);
+        scalar!($ty, $class, |$this| $bits, Wide::$class($this as _));
 
         impl Number for $ty {
             const ZERO: Self = 0 as Self;
@@ -158,11 +173,35 @@ macro_rules! integers {
     )*};
 }
 
-scalar!(bool, Bool, Unsigned, |this| this);
+macro_rules! half {
+    ($ty:ty, $class:ident) => {
+        scalar!($ty, $class, |this| this.to_bits(), Wide::Float(this.to_single().into()));
+
+        impl Number for $ty {
+            const ZERO: Self = <$ty>::ZERO;
+            const ONE: Self = <$ty>::ONE;
+            const MIN: Self = <$ty>::MIN;
+            const MAX: Self = <$ty>::MAX;
+
+            #[inline(always)]
+            fn narrow(wide: Wide) -> Self {
+                Self::nearest(to_odd(wide))
+            }
+        }
+
+        impl Float for $ty {
+            type Bits = u16;
+        }
+    };
+}
+
+scalar!(bool, Bool, |this| this, Wide::Unsigned(this.into()));
 integers!(Unsigned: u8 => u8, u16 => u16, u32 => u32, u64 => u64, usize => usize);
 integers!(Signed: i8 => u8, i16 => u16, i32 => u32, i64 => u64, isize => usize);
 number!(f32, Float, |this| this.to_bits());
 number!(f64, Float, |this| this.to_bits());
+half!(f16, Float);
+half!(bf16, BrainFloat);
 
 impl Bits for bool {}
 

@@ -8,15 +8,20 @@
 //! | `$T`, `$R` | the type of the first operand, and that of the result |
 //! | `$U`, `$B` | the unsigned type as wide as `$T`, and that width in bits |
 //! | `$W` | like `$U`, but at least 32 bits, so that C++ does not promote it to a signed type |
-//! | `$f` | `f` if `$T` is `f32`, to complete the name of a C function |
+//! | `$F` | the float in which `$T` computes: `f32` for `f16` and `bf16` |
+//! | `$f` | `f` if `$F` is `f32`, to complete the name of a C function |
 //!
 //! The printer converts the expression to `$R`.
 
 use std::ops::Neg;
 
+use half::{bf16, f16};
+
 use super::abi::Fault;
+use super::halves::{Half, InSingle};
+use super::hyperbolic::InverseHyperbolic;
 use super::number::{Bits, Float, Integer, Number, Scalar};
-use super::types::{Class, Primitive};
+use super::types::Primitive;
 
 /// Picks an operation's CUDA expression by the types of its first operand and its result.
 #[derive(Clone, Copy, Debug)]
@@ -76,6 +81,18 @@ macro_rules! declare {
     };
 }
 
+/// Implements a family's trait for `f16` and `bf16`, through its implementation for `f32`.
+macro_rules! through_single {
+    ($operations:ident, $($name:ident($($operand:ident: $ty:ty),*) -> $result:ty;)*) => {
+        implement!($operations for f16, bf16 => {$(
+            #[inline(always)]
+            fn $name($($operand: $ty),*) -> $result {
+                InSingle::lower($name::<f32>($($operand.raise()),*))
+            }
+        )*});
+    };
+}
+
 /// Operations of integers alone, or of floats alone.
 macro_rules! family {
     (
@@ -87,6 +104,17 @@ macro_rules! family {
             $(#[inline(always)] fn $name $parameters -> $result { $native })*
         });
         $(template!($name, |_, _| $cuda);)*
+    };
+}
+
+/// Operations that compute with floats.
+macro_rules! floats {
+    ($($name:ident $parameters:tt -> $result:ty = $native:expr, $cuda:expr;)*) => {
+        family! {
+            FloatOperations: Float for f32, f64;
+            $($name $parameters -> $result = $native, $cuda;)*
+        }
+        through_single!(FloatOperations, $($name $parameters -> $result;)*);
     };
 }
 
@@ -103,10 +131,8 @@ macro_rules! numbers {
         implement!(NumberOperations for f32, f64 => {
             $(#[inline(always)] fn $name $parameters -> $result { $float })*
         });
-        $(template!($name, |operand, _| match operand.class {
-            Class::Float => $float_cuda,
-            _ => $integer_cuda,
-        });)*
+        through_single!(NumberOperations, $($name $parameters -> $result;)*);
+        $(template!($name, |operand, _| if operand.is_float() { $float_cuda } else { $integer_cuda });)*
     };
 }
 
@@ -133,6 +159,10 @@ generic! {
     wrapping_mul[T: Integer](a: T, b: T) -> T = mul(a, b), WRAPPING_MUL;
     wrapping_abs[T: Integer + Neg](a: T) -> T = abs(a), WRAPPING_ABS;
     unsigned_abs[T: Integer + Neg](a: T) -> T::Unsigned = cast(abs(a)), WRAPPING_ABS;
+    from_f32[T: Half](a: f32) -> T = T::nearest(a), "$0";
+    from_f64[T: Half](a: f64) -> T = cast(a), "$0";
+    to_f32[T: Half](a: T) -> f32 = a.to_single(), "$0";
+    to_f64[T: Half](a: T) -> f64 = cast(a), "$0";
 }
 
 const WRAPPING_ADD: &str = "($W)$0 + ($W)$1";
@@ -147,8 +177,8 @@ pub fn cast<R: Number, T: Scalar>(a: T) -> R {
     R::narrow(a.widen())
 }
 
-template!(cast, |operand, result| match (operand.class, result.class) {
-    (Class::Float, Class::Signed | Class::Unsigned) => "ab_saturate<$R>($0)",
+template!(cast, |operand, result| match (operand.is_float(), result.is_float()) {
+    (true, false) => "ab_saturate<$R>(($F)$0)",
     _ => "$0",
 });
 
@@ -176,7 +206,7 @@ numbers! {
     abs(a: T) -> T = if lt(a, 0) { a.wrapping_neg() } else { a }, WRAPPING_ABS, a.abs(), "fabs$f($0)";
     signum(a: T) -> T =
         T::from(gt(a, 0)) - T::from(lt(a, 0)), "($0 > 0) - ($0 < 0)",
-        a.signum(), "$0 != $0 ? $0 : copysign$f(($T)1, $0)";
+        a.signum(), "$0 != $0 ? $0 : copysign$f(($F)1, $0)";
     min(a: T, b: T) -> T = a.min(b), "$0 < $1 ? $0 : $1", a.min(b), "fmin$f($0, $1)";
     max(a: T, b: T) -> T = a.max(b), "$0 > $1 ? $0 : $1", a.max(b), "fmax$f($0, $1)";
 }
@@ -207,15 +237,14 @@ family! {
     is_power_of_two(a: T) -> bool = a > 0 && a.count_ones() == 1, "$0 > 0 && ($0 & ($0 - 1)) == 0";
 }
 
-family! {
-    FloatOperations: Float for f32, f64;
+floats! {
     sqrt(a: T) -> T = a.sqrt(), "sqrt$f($0)";
     cbrt(a: T) -> T = a.cbrt(), "cbrt$f($0)";
     recip(a: T) -> T = a.recip(), "1 / $0";
     mul_add(a: T, b: T, c: T) -> T = a.mul_add(b, c), "fma$f($0, $1, $2)";
     hypot(a: T, b: T) -> T = a.hypot(b), "hypot$f($0, $1)";
     powf(a: T, b: T) -> T = a.powf(b), "pow$f($0, $1)";
-    powi(a: T, n: i32) -> T = a.powi(n), "$1 < 0 ? 1 / ab_power($0, -(u32)$1) : ab_power($0, $1)";
+    powi(a: T, n: i32) -> T = a.powi(n), "$1 < 0 ? 1 / ab_power(($F)$0, -(u32)$1) : ab_power(($F)$0, $1)";
     exp(a: T) -> T = a.exp(), "exp$f($0)";
     exp2(a: T) -> T = a.exp2(), "exp2$f($0)";
     exp_m1(a: T) -> T = a.exp_m1(), "expm1$f($0)";
@@ -234,21 +263,25 @@ family! {
     sinh(a: T) -> T = a.sinh(), "sinh$f($0)";
     cosh(a: T) -> T = a.cosh(), "cosh$f($0)";
     tanh(a: T) -> T = a.tanh(), "tanh$f($0)";
-    asinh(a: T) -> T = a.asinh(), "asinh$f($0)";
-    acosh(a: T) -> T = a.acosh(), "acosh$f($0)";
-    atanh(a: T) -> T = a.atanh(), "atanh$f($0)";
-    to_degrees(a: T) -> T = a.to_degrees(), "$0 * ($T)57.29577951308232";
-    to_radians(a: T) -> T = a.to_radians(), "$0 * (($T)3.141592653589793 / 180)";
+    asinh(a: T) -> T = T::ASINH(a), "asinh$f($0)";
+    acosh(a: T) -> T = T::ACOSH(a), "acosh$f($0)";
+    atanh(a: T) -> T = T::ATANH(a), "atanh$f($0)";
+    to_degrees(a: T) -> T = a.to_degrees(), "$0 * ($F)57.29577951308232";
+    to_radians(a: T) -> T = a.to_radians(), "$0 * (($F)3.141592653589793 / 180)";
     floor(a: T) -> T = a.floor(), "floor$f($0)";
     ceil(a: T) -> T = a.ceil(), "ceil$f($0)";
     round(a: T) -> T = a.round(), "round$f($0)";
     round_ties_even(a: T) -> T = a.round_ties_even(), "rint$f($0)";
     trunc(a: T) -> T = a.trunc(), "trunc$f($0)";
     fract(a: T) -> T = a.fract(), "$0 - trunc$f($0)";
-    copysign(a: T, sign: T) -> T = a.copysign(sign), "copysign$f($0, $1)";
     is_nan(a: T) -> bool = a.is_nan(), "$0 != $0";
     is_finite(a: T) -> bool = a.is_finite(), "$0 - $0 == 0";
     is_infinite(a: T) -> bool = a.is_infinite(), "$0 == $0 && $0 - $0 != 0";
+}
+
+family! {
+    FloatBits: Float for f16, bf16, f32, f64;
+    copysign(a: T, sign: T) -> T = a.copysign(sign), "ab_copysign($0, $1)";
     is_sign_negative(a: T) -> bool = a.is_sign_negative(), "ab_from_bits<$U>($0) >> ($B - 1)";
     is_sign_positive(a: T) -> bool = a.is_sign_positive(), "!(ab_from_bits<$U>($0) >> ($B - 1))";
     to_bits(a: T) -> <T as Float>::Bits = a.to_bits(), "ab_from_bits<$R>($0)";

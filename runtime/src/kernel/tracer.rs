@@ -12,7 +12,7 @@ use super::index::Indexable;
 use super::ir::{Expression, Label, Operand, Place, Statement};
 use super::number;
 use super::operations::Template;
-use super::types::{DeviceType, Type, Typed};
+use super::types::{DeviceType, HasField, Type, Typed};
 
 /// Records what one kernel does.
 #[derive(Debug, Default)]
@@ -183,7 +183,12 @@ impl Tracer {
     }
 
     /// `base.name`.
-    pub fn field<B, F>(&self, base: Traced<B>, name: &str, _probe: fn(&B) -> &F) -> Traced<F> {
+    pub fn field<const KEY: u64, B: HasField<KEY, F>, F>(
+        &self,
+        base: Traced<B>,
+        name: &str,
+        _probe: fn(&B) -> &F,
+    ) -> Traced<F> {
         self.build(|builder| Value::Place(builder.field(self.value(base.0), name)))
     }
 

@@ -16,6 +16,18 @@ pub(super) enum Class {
     Unsigned,
     Signed,
     Float,
+    /// `bf16`, which has the exponent of an `f32`.
+    BrainFloat,
+}
+
+impl Primitive {
+    pub(super) fn is_float(self) -> bool {
+        matches!(self.class, Class::Float | Class::BrainFloat)
+    }
+
+    pub(super) fn is_half(self) -> bool {
+        self.is_float() && self.bits == 16
+    }
 }
 
 /// A type as CUDA sees it.
@@ -52,7 +64,7 @@ impl Type {
 
     pub(super) fn holds_integers(&self) -> bool {
         match self {
-            Self::Primitive(primitive) => primitive.class != Class::Float,
+            Self::Primitive(primitive) => !primitive.is_float(),
             Self::Array(element, _) => element.holds_integers(),
             Self::Struct { fields, .. } => fields.iter().any(|(_, ty)| ty.holds_integers()),
             Self::Pointer(_) | Self::View(..) => false,
@@ -107,6 +119,27 @@ pub trait DeviceType: Typed + Copy + 'static {
     fn to_constant(&self) -> Constant;
 }
 
+/// Says that a field, known by its [`field_key`], is the type's own and holds an `F`. Rust's `.`
+/// also looks through `Deref`, which runs code that the GPU does not have.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` has no such field of its own",
+    label = "a kernel reaches fields of tuples and of structs with `#[derive(DeviceType)]`",
+    note = "kernels do not follow `Deref`; name each field on the way, as in `outer.inner.x`"
+)]
+pub trait HasField<const KEY: u64, F> {}
+
+#[diagnostic::do_not_recommend]
+impl<const KEY: u64, F, T: HasField<KEY, F>> HasField<KEY, F> for &T {}
+
+/// Stands for a field's name, since text cannot be a const parameter.
+pub const fn field_key(name: &str) -> u64 {
+    let (mut key, mut rest) = (0u64, name.as_bytes());
+    while let [byte, tail @ ..] = rest {
+        (key, rest) = (key.wrapping_mul(257).wrapping_add(*byte as u64), tail);
+    }
+    key
+}
+
 // SAFETY: an array is its elements, in Rust as in C.
 unsafe impl<T: Typed, const LEN: usize> Typed for [T; LEN] {
     fn describe() -> Type {
@@ -121,6 +154,14 @@ impl<T: DeviceType, const LEN: usize> DeviceType for [T; LEN] {
     }
 }
 
+macro_rules! tuple_fields {
+    ($all:tt: $($part:ident $position:tt),*) => { $(tuple_fields!($all, $part, $position);)* };
+    (($($all:ident),*), $part:ident, $position:tt) => {
+        #[diagnostic::do_not_recommend]
+        impl<$($all),*> HasField<{ field_key(stringify!($position)) }, $part> for ($($all,)*) {}
+    };
+}
+
 macro_rules! tuples {
     ($(($($part:ident $position:tt),*))*) => {$(
         // SAFETY: of the tuples only `()` is `Pod`, and kernels refuse elements and arguments of
@@ -130,6 +171,8 @@ macro_rules! tuples {
                 Type::structure::<Self>("tuple", &[$((stringify!($position), $part::describe())),*])
             }
         }
+
+        tuple_fields!(($($part),*): $($part $position),*);
 
         impl<$($part: DeviceType),*> DeviceType for ($($part,)*) {
             fn to_constant(&self) -> Constant {

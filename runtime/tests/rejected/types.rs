@@ -29,4 +29,17 @@ fn misses_a_case(x: &mut u8) {
     };
 }
 
+#[kernel]
+fn takes_a_flag(_flag: bool, _x: &mut u32) {}
+
+#[kernel]
+fn writes_to_a_slice(xs: &[u32]) {
+    xs[0] = 1;
+}
+
+#[kernel]
+fn takes_the_root_of_an_integer(x: &mut u32) {
+    *x = x.sqrt();
+}
+
 fn main() {}

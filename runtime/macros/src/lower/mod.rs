@@ -50,6 +50,8 @@ impl Lowering {
         for (position, statement) in block.stmts.iter().enumerate() {
             match statement {
                 Stmt::Local(local) => self.local(local, &mut statements)?,
+                // A semicolon too many.
+                Stmt::Expr(Expr::Verbatim(tokens), _) if tokens.is_empty() => {}
                 Stmt::Expr(expr, None) if position + 1 == block.stmts.len() => {
                     tail = Some(self.boxed(expr)?);
                 }
@@ -138,12 +140,14 @@ impl Lowering {
     }
 
     fn call(&mut self, call: &syn::ExprCall) -> Result<Node> {
+        if let Expr::Path(function) = ungrouped(&call.func)
+            && let Some(operation) = self.qualified_operation(function, &call.args)?
+        {
+            return Ok(operation);
+        }
         let Expr::Path(syn::ExprPath { qself: None, path, .. }) = ungrouped(&call.func) else {
             return error(&call.func, "a kernel can call only a `#[device_fn]`, by its path");
         };
-        if let Some(operation) = self.qualified_operation(path, &call.args)? {
-            return Ok(operation);
-        }
         let span = path.span();
         if is_capitalised(path) {
             return Ok(self.positional(Shape::Struct(path.clone()), &call.args)?.at(span));

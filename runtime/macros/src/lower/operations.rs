@@ -1,25 +1,28 @@
 //! Lowers operators, casts and methods to functions of the runtime's `operations` module.
 
 use proc_macro2::{Ident, Span, TokenStream};
-use quote::{ToTokens, quote};
+use quote::{ToTokens, quote, quote_spanned};
 use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
-use syn::{BinOp, Expr, Path, Result, Token, UnOp, parse_quote_spanned};
+use syn::{BinOp, Expr, Result, Token, UnOp, parse_quote_spanned};
 
-use super::{Lowering, is_literal, ungrouped};
+use super::{Lowering, is_capitalised, is_literal, ungrouped};
 use crate::tree::{Kind, Node, Operation, error, hidden};
 
 const NUMBER_TYPES: &str = "u8 u16 u32 u64 usize i8 i16 i32 i64 isize f32 f64";
 
+/// Number types that Rust's own `as` does not know.
+const HALF_TYPES: &str = "f16 bf16";
+
 const METHODS: &str = "\
     abs abs_diff acos acosh asin asinh atan atan2 atanh cbrt ceil clamp copysign cos cosh \
-    count_ones count_zeros div_ceil div_euclid exp exp2 exp_m1 floor fract from from_bits hypot \
-    into is_finite is_infinite is_multiple_of is_nan is_power_of_two is_sign_negative \
-    is_sign_positive leading_zeros ln ln_1p log log10 log2 max min mul_add pow powf powi recip \
-    rem_euclid reverse_bits rotate_left rotate_right round round_ties_even saturating_add \
-    saturating_sub signum sin sinh sqrt swap_bytes tan tanh to_bits to_degrees to_radians \
-    trailing_zeros trunc unsigned_abs wrapping_abs wrapping_add wrapping_mul wrapping_neg \
-    wrapping_pow wrapping_shl wrapping_shr wrapping_sub";
+    count_ones count_zeros div_ceil div_euclid exp exp2 exp_m1 floor fract from from_bits \
+    from_f32 from_f64 hypot into is_finite is_infinite is_multiple_of is_nan is_power_of_two \
+    is_sign_negative is_sign_positive leading_zeros ln ln_1p log log10 log2 max min mul_add pow \
+    powf powi recip rem_euclid reverse_bits rotate_left rotate_right round round_ties_even \
+    saturating_add saturating_sub signum sin sinh sqrt swap_bytes tan tanh to_bits to_degrees \
+    to_f32 to_f64 to_radians trailing_zeros trunc unsigned_abs wrapping_abs wrapping_add \
+    wrapping_mul wrapping_neg wrapping_pow wrapping_shl wrapping_shr wrapping_sub";
 
 /// The operations that fault on a zero divisor.
 const DIVISIONS: &str = "div rem div_ceil div_euclid rem_euclid";
@@ -38,7 +41,7 @@ fn operation(name: &str, generics: TokenStream, operands: Vec<Node>, span: Span)
 }
 
 fn cast(value: Node, ty: impl ToTokens, span: Span) -> Node {
-    operation("cast", quote!(::<#ty, _>), vec![value], span)
+    operation("cast", quote_spanned!(span=> ::<#ty, _>), vec![value], span)
 }
 
 impl Lowering {
@@ -124,7 +127,9 @@ impl Lowering {
     pub(super) fn cast(&mut self, expr: &syn::ExprCast) -> Result<Node> {
         let span = expr.as_token.span;
         // A literal takes its type from its cast.
-        if is_literal(&expr.expr) && listed(NUMBER_TYPES, &expr.ty.to_token_stream().to_string()) {
+        if is_lone_literal(&expr.expr)
+            && listed(NUMBER_TYPES, &expr.ty.to_token_stream().to_string())
+        {
             return Ok(Kind::Constant(expr.to_token_stream()).at(span));
         }
         Ok(cast(self.expr(&expr.expr)?, &expr.ty, span))
@@ -153,15 +158,27 @@ impl Lowering {
     /// Lowers a call such as `f32::max(a, b)`, or returns `None` if no type qualifies `path`.
     pub(super) fn qualified_operation(
         &mut self,
-        path: &Path,
+        function: &syn::ExprPath,
         arguments: &Punctuated<Expr, Token![,]>,
     ) -> Result<Option<Node>> {
-        let names: Vec<_> = path.segments.iter().map(|segment| &segment.ident).collect();
-        let [ty, method] = names[..] else { return Ok(None) };
-        if !listed(NUMBER_TYPES, &ty.to_string()) && !self.type_parameters.contains(ty) {
-            return Ok(None);
-        }
-        let generics = if method == "from" { quote!(::<#ty, _>) } else { quote!(::<#ty>) };
+        let mut owner = function.path.clone();
+        let method = &owner.segments.pop().expect("a path has a segment").into_value().ident;
+        owner.segments.pop_punct();
+        let is_type = |name: &Ident| {
+            [NUMBER_TYPES, HALF_TYPES].iter().any(|types| listed(types, &name.to_string()))
+                || self.type_parameters.contains(name)
+                || is_capitalised(&owner) && !is_capitalised(&function.path)
+        };
+        let ty = match (&function.qself, owner.segments.last()) {
+            (Some(qualifier), None) => qualifier.ty.to_token_stream(),
+            (None, Some(last)) if is_type(&last.ident) => owner.to_token_stream(),
+            _ => return Ok(None),
+        };
+        let generics = if method == "from" {
+            quote_spanned!(method.span()=> ::<#ty, _>)
+        } else {
+            quote!(::<#ty>)
+        };
         self.method(method, generics, Vec::new(), arguments).map(Some)
     }
 
@@ -192,6 +209,17 @@ fn unknown_method<T>(method: &Ident) -> Result<T> {
         _ => "docs/kernels.md lists those they have; write others as a `#[device_fn]`",
     };
     error(method, format!("kernels have no method `{method}`; {advice}"))
+}
+
+/// Whether this is a literal under nothing but signs, `!` and brackets, which pass a cast's type on.
+fn is_lone_literal(expr: &Expr) -> bool {
+    match ungrouped(expr) {
+        Expr::Unary(unary) if !matches!(unary.op, UnOp::Deref(_)) => is_lone_literal(&unary.expr),
+        Expr::Block(block) => {
+            matches!(&block.block.stmts[..], [syn::Stmt::Expr(tail, None)] if is_lone_literal(tail))
+        }
+        _ => is_literal(expr),
+    }
 }
 
 /// Whether evaluating a place twice is the same as evaluating it once.

@@ -162,6 +162,10 @@ impl Parts {
             Pat::Tuple(syn::PatTuple { elems, .. })
             | Pat::TupleStruct(syn::PatTupleStruct { elems, .. })
             | Pat::Slice(syn::PatSlice { elems, .. }) => {
+                if let Pat::Slice(_) = pattern {
+                    let len = elems.len();
+                    self.tests.push(quote_spanned!(span=> #value.len() == #len));
+                }
                 for (position, element) in elems.iter().enumerate() {
                     let position = Literal::usize_unsuffixed(position);
                     let part = match pattern {

@@ -159,13 +159,16 @@ impl Printer<'_> {
             ("$U", format!("u{}", first.bits)),
             ("$B", first.bits.to_string()),
             ("$W", self.types.name(&wide_type)),
-            ("$f", if first.bits == 32 { "f" } else { "" }.to_owned()),
+            ("$F", format!("f{}", first.bits.max(32))),
+            ("$f", if first.bits <= 32 { "f" } else { "" }.to_owned()),
         ];
         for (mark, replacement) in marks {
             text = text.replace(mark, &replacement);
         }
         if result == (Primitive { class: Class::Signed, bits: 16 }) {
             format!("ab_wrap_i16({text})")
+        } else if result.is_half() {
+            format!("{}({text})", primitive_name(result))
         } else {
             text
         }

@@ -77,6 +77,8 @@ template <class T> AB_FN T ab_not(T a) { return (T)~a; }
 AB_FN f32 ab_negate(f32 a) { return -a; }
 AB_FN f64 ab_negate(f64 a) { return -a; }
 template <class T> AB_FN T ab_negate(T a) { return (T)(0 - (u64)a); }
+AB_FN f32 ab_copysign(f32 a, f32 sign) { return copysignf(a, sign); }
+AB_FN f64 ab_copysign(f64 a, f64 sign) { return copysign(a, sign); }
 
 template <class T> AB_FN bool ab_can_divide(T a, T b) {
     return b != 0 && !(AbLimits<T>::is_signed && a == AbLimits<T>::min && b == (T)-1);

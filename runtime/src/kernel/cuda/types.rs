@@ -1,18 +1,21 @@
 //! Spells types, constants and names in CUDA C++.
 
+use std::mem;
+
 use crate::kernel::types::{Class, Constant, Primitive, Type};
 
 /// The structs that a kernel uses, each declared after those it contains.
 #[derive(Default)]
 pub(super) struct Types {
     structs: Vec<(Type, String)>,
+    has_halves: bool,
     pub(super) declarations: String,
 }
 
 impl Types {
     pub(super) fn name(&mut self, ty: &Type) -> String {
         match ty {
-            Type::Primitive(primitive) => primitive_name(*primitive),
+            Type::Primitive(primitive) => self.primitive(*primitive),
             Type::Array(element, len) => format!("AbArray<{}, {len}>", self.name(element)),
             Type::Pointer(pointee) => format!("{}*", self.name(pointee)),
             Type::View(element, rank) => format!("AbView<{}, {rank}>", self.name(element)),
@@ -32,6 +35,13 @@ impl Types {
         }
     }
 
+    fn primitive(&mut self, primitive: Primitive) -> String {
+        if primitive.is_half() && !mem::replace(&mut self.has_halves, true) {
+            self.declarations += include_str!("halves.cu");
+        }
+        primitive_name(primitive)
+    }
+
     pub(super) fn aggregate(&mut self, ty: &Type, parts: &[String]) -> String {
         let (name, parts) = (self.name(ty), parts.join(", "));
         match ty {
@@ -43,7 +53,9 @@ impl Types {
     /// An expression of exactly the constant's type, which needs no parentheses.
     pub(super) fn constant(&mut self, constant: &Constant) -> String {
         match constant {
-            Constant::Primitive(primitive, bits) => literal(*primitive, *bits),
+            Constant::Primitive(primitive, bits) => {
+                literal(&self.primitive(*primitive), *primitive, *bits)
+            }
             Constant::Aggregate(ty, parts) => {
                 let parts: Vec<_> = parts.iter().map(|part| self.constant(part)).collect();
                 self.aggregate(ty, &parts)
@@ -58,11 +70,11 @@ pub(super) fn primitive_name(Primitive { class, bits }: Primitive) -> String {
         Class::Unsigned => format!("u{bits}"),
         Class::Signed => format!("i{bits}"),
         Class::Float => format!("f{bits}"),
+        Class::BrainFloat => format!("bf{bits}"),
     }
 }
 
-fn literal(primitive: Primitive, bits: u64) -> String {
-    let name = primitive_name(primitive);
+fn literal(name: &str, primitive: Primitive, bits: u64) -> String {
     let (single, double) = (f32::from_bits(bits as u32), f64::from_bits(bits));
     match (primitive.class, primitive.bits) {
         (Class::Bool, _) => (bits != 0).to_string(),
@@ -73,7 +85,9 @@ fn literal(primitive: Primitive, bits: u64) -> String {
         (Class::Signed | Class::Unsigned, _) => format!("{name}({})", bits as i64),
         (Class::Float, 32) if single.is_normal() || bits == 0 => format!("{name}({single:?}f)"),
         (Class::Float, 64) if double.is_normal() || bits == 0 => format!("{name}({double:?})"),
-        (Class::Float, width) => format!("ab_from_bits<{name}>(u{width}({bits:#x}ull))"),
+        (Class::Float | Class::BrainFloat, width) => {
+            format!("ab_from_bits<{name}>(u{width}({bits:#x}ull))")
+        }
     }
 }
 

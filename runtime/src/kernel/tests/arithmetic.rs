@@ -5,7 +5,9 @@ use std::ops::Neg;
 use super::harness::Launch;
 use crate::kernel::abi::Fault;
 use crate::kernel::operations::{cast, from_bits};
-use crate::{Float, Integer, KernelCall, Number, ReadAccessor, WriteAccessor, device_fn, kernel};
+use crate::{
+    Float, Integer, KernelCall, Number, ReadAccessor, WriteAccessor, bf16, device_fn, f16, kernel,
+};
 
 /// Every pair of the edge cases and some seeded values, as two columns.
 fn pairs<T: Copy>(edges: Vec<T>, random: impl Fn(u64) -> T) -> (Vec<T>, Vec<T>) {
@@ -139,6 +141,8 @@ fn exact_float_operations<T: Float>(a: &T, b: &T, out: &mut [u64; 37]) {
 
 #[test]
 fn correctly_rounded_float_operations_agree_bit_for_bit() {
+    agree(float_pairs::<f16>(), exact_float_operations);
+    agree(float_pairs::<bf16>(), exact_float_operations);
     agree(float_pairs::<f32>(), exact_float_operations);
     agree(float_pairs::<f64>(), exact_float_operations);
 }
@@ -156,18 +160,29 @@ fn transcendentals<T: Float>(a: &T, out: &mut [T; 26]) {
 
 #[test]
 fn other_float_methods_agree_within_the_tolerance() {
-    fn check<T: Float>(epsilon: f64) {
-        let inputs: Vec<T> = (1..20).map(|i| cast(f64::from(i) / 21.0)).collect();
+    fn check<T: Float>(tolerance: f64, least_normal: f64) {
+        // Every magnitude, and both sides of 1 and -1, where several methods are singular.
+        let mut rng = fastrand::Rng::with_seed(7);
+        let mut inputs: Vec<T> = (0..2000).map(|_| from_bits(cast(rng.u64(..)))).collect();
+        let near_one = (0..2000).map(|i| 1.0 + (rng.f64() - 0.5) * 0.5f64.powi(i % 50 - 3));
+        inputs.extend(near_one.flat_map(|it| [it, -it]).map(cast::<T, _>).chain([T::MAX, T::MIN]));
         let mut launch = Launch::new([inputs.len()]);
         let call = transcendentals(launch.read(&inputs), launch.output());
         let [native, emitted] = launch.run_both::<T>(call).map(Result::unwrap);
         for (i, (native, emitted)) in native.into_iter().zip(emitted).enumerate() {
             let (native, emitted): (f64, f64) = (cast(native), cast(emitted));
-            assert!((native - emitted).abs() <= 8.0 * epsilon * native.abs(), "method {}", i % 26);
+            let is_close = (native - emitted).abs() / native.abs().max(least_normal) <= tolerance;
+            let (method, input) = (i % 26, inputs[i / 26]);
+            assert!(
+                is_close || bits(native) == bits(emitted),
+                "method {method} of {input:?} gives {native:?} and {emitted:?}"
+            );
         }
     }
-    check::<f32>(f32::EPSILON.into());
-    check::<f64>(f64::EPSILON);
+    check::<f16>(f16::EPSILON.into(), f16::MIN_POSITIVE.into());
+    check::<bf16>(bf16::EPSILON.into(), bf16::MIN_POSITIVE.into());
+    check::<f32>(8.0 * f64::from(f32::EPSILON), f32::MIN_POSITIVE.into());
+    check::<f64>(8.0 * f64::EPSILON, f64::MIN_POSITIVE);
 }
 
 #[test]

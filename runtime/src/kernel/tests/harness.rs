@@ -1,15 +1,14 @@
 //! Launches a kernel without a runtime, in both forms.
 
 use std::any::TypeId;
+use std::array;
 use std::collections::BTreeMap;
 use std::fmt::Debug;
-use std::process::Command;
 use std::sync::{Arc, Mutex, OnceLock};
-use std::{array, env, fs};
 
 use bytemuck::Pod;
-use libloading::Library;
 
+use super::host_program::HostProgram;
 use crate::api::Accessed;
 use crate::kernel::abi::{EXTENT, Fault, ORIGIN, TAG};
 use crate::{KernelCall, ReadAccessor, WriteAccessor};
@@ -79,16 +78,11 @@ impl<const N: usize> Launch<N> {
             array::from_fn(|axis| 0..(axis + N).checked_sub(3).map_or(1, |i| self.extent[i]));
         // SAFETY: the record holds the addresses of memories that cover the part.
         let native = self.with_record(&call, |record| unsafe { (call.def.run)(record, part) });
-        let library = compiled(&call);
-        let emitted = self.with_record(&call, |record| {
-            type Entry = unsafe extern "C" fn(*const u64, &mut [u64; 2]) -> u32;
-            let mut details = [0; 2];
-            // SAFETY: `host_cuda.h` defines this function, and the record is valid as above.
-            match unsafe { library.get::<Entry>("launch").unwrap()(record.as_ptr(), &mut details) }
-            {
-                0 => Ok(()),
-                code => Err(Fault::from_device(code, details)),
-            }
+        let program = compiled(&call);
+        // SAFETY: as above.
+        let emitted = self.with_record(&call, |record| match unsafe { program.launch(record) } {
+            (0, _) => Ok(()),
+            (code, details) => Err(Fault::from_device(code, details)),
         });
         [native, emitted]
     }
@@ -112,28 +106,11 @@ impl<const N: usize> Launch<N> {
     }
 }
 
-/// Builds a kernel's CUDA source for the host, so that undefined behaviour traps.
-fn compiled<const N: usize>(call: &KernelCall<'_, N>) -> Arc<Library> {
-    type Slot = Arc<OnceLock<Arc<Library>>>;
+/// Builds each kernel once.
+fn compiled<const N: usize>(call: &KernelCall<'_, N>) -> Arc<HostProgram> {
+    type Slot = Arc<OnceLock<Arc<HostProgram>>>;
     static LIBRARIES: Mutex<BTreeMap<TypeId, Slot>> = Mutex::new(BTreeMap::new());
     assert_eq!((call.def.translate)().record_words, call.record.len());
     let slot = Arc::clone(LIBRARIES.lock().unwrap().entry(call.def.id).or_default());
-    Arc::clone(slot.get_or_init(|| {
-        let folder = tempfile::tempdir().unwrap();
-        fs::write(folder.path().join("program.cu"), call.cuda_source()).unwrap();
-        fs::write(folder.path().join("main.cpp"), include_str!("host_cuda.h")).unwrap();
-        let output = Command::new(env::var("CXX").unwrap_or("c++".into()))
-            .args(["-std=c++17", "-w", "-shared", "-fPIC", "-ffp-contract=off"])
-            .args([
-                "-fsanitize=undefined,float-cast-overflow",
-                "-fsanitize-undefined-trap-on-error",
-            ])
-            .args(["main.cpp", "-o", "program.so"])
-            .current_dir(&folder)
-            .output()
-            .expect("these tests need a C++ compiler: install g++, or set CXX");
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        // SAFETY: the library has no initialisers.
-        Arc::new(unsafe { Library::new(folder.path().join("program.so")) }.unwrap())
-    }))
+    Arc::clone(slot.get_or_init(|| Arc::new(HostProgram::build(&call.cuda_source()))))
 }

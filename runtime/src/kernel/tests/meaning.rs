@@ -1,7 +1,7 @@
 //! A body means the same as a kernel, in both forms, as it does to rustc.
 
 // The bodies are written to be awkward.
-#![allow(clippy::all)]
+#![allow(clippy::all, redundant_semicolons)]
 
 use super::harness::Launch;
 use crate::{DeviceType, device_fn, kernel};
@@ -40,6 +40,8 @@ struct Body {
 #[derive(Clone, Copy, DeviceType)]
 #[repr(C)]
 struct Mass<T>(T, bool);
+
+type Alias = i32;
 
 const LIMIT: i32 = 7;
 const PRIMES: [u16; 4] = [2, 3, 5, 7];
@@ -178,6 +180,18 @@ as_in_rust! {
             + elsewhere::sum::<u16, 4>(&PRIMES) as i64
     }
 
+    odd_corners(a, b) {
+        let nothing = ();;
+        let (mut units, borrowed) = ([nothing; 2], &nothing);
+        units[(a & 1) as usize] = *borrowed;
+        let (_, single) = (units[1], (a,));
+        let mut nested = ((a, [b; 2]), Mass(a as i8, false));
+        nested.0.1[1] ^= single.0;
+        let masks = !0xffff_ffff as u64 >> 40 | { 3_000_000_000 } as u64 | -(-5) as i64 as u64;
+        let qualified = <i32>::max(a, b) + Alias::pow(a, 2) + core::primitive::i32::abs(b);
+        masks as i64 + (nested.0.1[1] + qualified + nested.1.0 as i32) as i64
+    }
+
     references(a, b) {
         let (mut x, mut y) = (a, b);
         *elsewhere::larger(&mut x, &mut y) -= 100;
@@ -185,5 +199,23 @@ as_in_rust! {
         let mut cursor = &x;
         if b % 2 == 0 { cursor = &y; }
         (chosen * 2 + cursor.abs() + *cursor) as i64
+    }
+}
+
+#[test]
+fn a_slice_pattern_tests_the_length() {
+    #[kernel]
+    fn describe(values: &[i32], out: &mut i32) {
+        *out = match values {
+            [] => -1,
+            [only] => only + 0,
+            [first, 7] => first * 10,
+            _ => -2,
+        };
+    }
+    for (values, expected) in [(&[][..], -1), (&[3], 3), (&[3, 7], 30), (&[3, 7, 7], -2)] {
+        let mut launch = Launch::new([1]);
+        let call = describe(launch.slice(values), launch.output());
+        assert_eq!(launch.run(call), Ok(vec![expected]));
     }
 }
