@@ -85,3 +85,24 @@ fn an_index_past_32_bits_is_not_cut_short() {
         );
     });
 }
+
+/// Printed naively, each of these variables sends NVRTC into an endless loop.
+#[test]
+fn a_loop_may_carry_a_wrapped_number_that_nothing_uses() {
+    #[kernel]
+    fn square(rounds: u32, x: &mut f32) {
+        let (mut half, mut single, mut beside_unit) = (*x as bf16, (*x,), ((), *x));
+        for _ in 0..rounds {
+            let (old_single, old_beside_unit) = (single, beside_unit);
+            half = half * half;
+            single = (old_single.0 * single.0,);
+            beside_unit = ((), old_beside_unit.1 * beside_unit.1);
+            *x *= *x;
+        }
+    }
+    Targets::backends().run(|rig| {
+        let x = Buffer::from(vec![2.0]);
+        rig.queue.submit(|h| h.parallel_for(1, square(3, h.read_write(&x))));
+        assert_eq!(read(&x), [256.0]);
+    });
+}

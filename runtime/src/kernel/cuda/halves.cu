@@ -62,10 +62,10 @@ template <class T> AB_FN f32 ab_to_odd(T a) {
 }
 
 template <class Format> struct AbHalf {
-    u16 bits;
+    union { u16 bits; };  // a union for the reason that `Types::members` gives
 
     AbHalf() = default;
-    template <class T> explicit AB_FN AbHalf(T a) : bits(Format::nearest(ab_to_odd(a))) {}
+    template <class T> explicit AB_FN AbHalf(T a) { bits = Format::nearest(ab_to_odd(a)); }
     template <class Other> explicit AB_FN AbHalf(AbHalf<Other> a) : AbHalf((f32)a) {}
     AB_FN operator f32() const { return Format::to_single(bits); }
 };
