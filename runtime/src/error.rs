@@ -58,7 +58,15 @@ pub enum ErrorKind {
     #[error("the driver supports CUDA {driver} but {needed} is needed; update the NVIDIA driver")]
     DriverTooOld { driver: String, needed: String },
     #[error("kernel `{kernel}` did not compile:\n{log}")]
-    Compile { kernel: &'static str, log: String },
+    Compile { kernel: String, log: String },
+    #[error("kernel `{kernel}` takes {expected} arguments, but was given {actual}")]
+    ArgumentCount { kernel: String, expected: usize, actual: usize },
+    #[error("argument {position} of kernel `{kernel}` must be {expected}, but is {actual}")]
+    ArgumentType { kernel: String, position: usize, expected: String, actual: String },
+    #[error("{message}")]
+    Native { message: String },
+    #[error("it runs only on a GPU; give it a form for this device with `on_cpu`")]
+    NoCpuForm,
     #[error("{call} failed: {message}")]
     Device { call: &'static str, message: String },
     #[error("the device context is lost, and only a new process can use it again: {cause}")]

@@ -3,12 +3,15 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::panic::Location;
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::error::Error;
+use crate::error::{Error, Result};
+use crate::foreign::Closures;
 use crate::kernel::Binding;
 use crate::kernel::abi::{EXTENT, Record};
+use crate::plan::Program;
 use crate::region::Region;
 
 /// A submitted task, numbered in submission order, or an instruction that the planner inserted.
@@ -162,15 +165,21 @@ pub(crate) struct Header {
     pub(crate) accesses: Accesses,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(crate) struct Launch {
     pub(crate) kernel: KernelId,
     pub(crate) rank: u8,
     pub(crate) record: Record,
     pub(crate) bindings: SmallVec<[Binding; 4]>,
+    pub(crate) closures: Option<Arc<Closures>>,
 }
 
 impl Launch {
+    /// Its closures, if it is a native command.
+    pub(crate) fn native(&self) -> Option<&Closures> {
+        self.closures.as_deref().filter(|closures| closures.enqueue.is_some())
+    }
+
     pub(crate) fn extent(&self) -> &[u64] {
         &self.record[EXTENT..EXTENT + usize::from(self.rank)]
     }
@@ -180,20 +189,21 @@ impl Launch {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Hold(pub(crate) u64);
 
-pub(crate) type HostJob = Box<dyn FnOnce() + Send>;
+pub(crate) type HostJob = Box<dyn FnOnce() -> Result<()> + Send>;
 
 pub(crate) enum Action {
     Launch(Launch),
+    /// Recorded launches that go to the device as one.
+    Replay(Arc<Program>),
     /// A command with nothing to run. Its data still moves to the device.
     Prefetch,
     HostTask(HostJob),
-    Guard(Hold),
+    /// Lends its one access to the user, in this space.
+    Guard(Hold, Space),
     Refuse(Error),
     ClearError,
     /// Finishes when its dependencies have.
     Join,
-    /// Ends a replay. Batches are cut here, so that each replay finds the last one's graphs as they are.
-    Boundary,
     Fence(Fence),
     /// Frees the buffer that it accesses.
     Release,

@@ -27,6 +27,7 @@ mod api;
 mod backend;
 mod error;
 mod exec;
+mod foreign;
 mod hazard;
 mod id_map;
 mod ir;
@@ -36,15 +37,19 @@ mod plan;
 mod region;
 mod settings;
 mod trace;
+mod unwind;
 
 pub use api::{
-    Buffer, Device, Event, Extent, Graph, Handler, HostData, Queue, ReadAccessor, ReadGuard,
-    Runtime, RuntimeBuilder, Schedule, SliceRange, WriteAccessor, WriteGuard,
+    Buffer, Device, DeviceGuard, Event, Extent, ForeignArgument, ForeignArguments, ForeignKernel,
+    ForeignLaunch, Graph, Handler, HostData, NativeCommand, Queue, RawView, ReadAccessor,
+    ReadGuard, Runtime, RuntimeBuilder, Schedule, SliceRange, WriteAccessor, WriteGuard,
 };
+pub use backend::cuda::{LaunchConfig, LentSlice, NativeStream, cudarc, load_cuda_library};
 pub use backend::sim::{SimulatedCall, Simulator, Stall};
 pub use bytemuck::{self, Pod, Zeroable};
 pub use error::{Error, ErrorKind, Result};
 pub use exec::Counters;
+pub use foreign::NativeResult;
 pub use hazard::Hazard;
 pub use kernel::abi::Fault;
 pub use kernel::exports::*;

@@ -40,6 +40,11 @@ macro_rules! accessor_methods {
             pub fn extent(&self) -> [usize; N] {
                 self.accessed.extent
             }
+
+            /// The elements between neighbours along each axis. The last is 1.
+            pub fn strides(&self) -> [usize; N] {
+                self.accessed.strides
+            }
         }
     };
 }

@@ -9,7 +9,7 @@ use bytemuck::Pod;
 use super::buffer_core::Core;
 use super::{Extent, Queue, ReadGuard, SliceRange, WriteGuard};
 use crate::error::{ErrorKind, Result};
-use crate::exec::Storage;
+use crate::exec::{Imported, Storage};
 use crate::ir::{Label, Mode};
 use crate::region::{Region, three_axes};
 
@@ -39,6 +39,22 @@ fn checked_len<T>(extent: &[usize]) -> Result<usize> {
     }
 }
 
+fn check_fit<T>(container: &str, len: usize, extent: &[usize]) -> Result<()> {
+    let expected = checked_len::<T>(extent)?;
+    if len == expected {
+        return Ok(());
+    }
+    let what = format!("the {container} for a buffer of extent {extent:?}");
+    Err(ErrorKind::LengthMismatch { what, expected: vec![expected], actual: vec![len] }.into())
+}
+
+/// Its pages cost nothing until they are touched.
+fn zeros<T: Pod>(len: usize) -> Result<Vec<T>> {
+    let requested = len * size_of::<T>();
+    let exhausted = |()| ErrorKind::OutOfMemory { memory: "host", requested, available: 0 }.into();
+    bytemuck::try_zeroed_vec(len).map_err(exhausted)
+}
+
 impl<T: Pod, const N: usize> Buffer<T, N> {
     fn new(storage: Storage, extent: [usize; N]) -> Self {
         let strides = std::array::from_fn(|axis| extent[axis + 1..].iter().product());
@@ -57,16 +73,7 @@ impl<T: Pod, const N: usize> Buffer<T, N> {
     #[track_caller]
     pub fn from_vec(extent: impl Extent<N>, vec: Vec<T>) -> Result<Self> {
         let extent = extent.lengths();
-        let len = checked_len::<T>(&extent)?;
-        if vec.len() != len {
-            let what = format!("the vector for a buffer of extent {extent:?}");
-            return Err(ErrorKind::LengthMismatch {
-                what,
-                expected: vec![len],
-                actual: vec![vec.len()],
-            }
-            .into());
-        }
+        check_fit::<T>("vector", vec.len(), &extent)?;
         Ok(Self::new(Storage::from_vec(vec, &extent, false), extent))
     }
 
@@ -86,14 +93,17 @@ impl<T: Pod, const N: usize> Buffer<T, N> {
     #[track_caller]
     pub fn try_zeroed(extent: impl Extent<N>) -> Result<Self> {
         let extent = extent.lengths();
-        let len = checked_len::<T>(&extent)?;
-        let exhausted = |()| ErrorKind::OutOfMemory {
-            memory: "host",
-            requested: len * size_of::<T>(),
-            available: 0,
-        };
-        let vec = bytemuck::try_zeroed_vec::<T>(len).map_err(exhausted)?;
+        let vec = zeros::<T>(checked_len::<T>(&extent)?)?;
         Ok(Self::new(Storage::from_vec(vec, &extent, true), extent))
+    }
+
+    /// A buffer whose `len` elements are in this device memory.
+    #[track_caller]
+    pub(super) fn imported(extent: [usize; N], len: usize, memory: Imported) -> Result<Self> {
+        check_fit::<T>("slice", len, &extent)?;
+        let mut storage = Storage::from_vec(zeros::<T>(len)?, &extent, false);
+        storage.imported = Some(memory);
+        Ok(Self::new(storage, extent))
     }
 
     /// A buffer of zeros in pinned host memory, which moves to and from the queue's device without

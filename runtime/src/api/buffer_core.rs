@@ -8,10 +8,10 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Condvar, Mutex};
 
-use super::graph;
+use super::recording;
 use crate::error::{ErrorKind, Result};
 use crate::exec::{Blocker, Handle, Holding, Storage, block};
-use crate::ir::{Access, Action, BufferId, Hold, Label, Mode, NodeId};
+use crate::ir::{Access, Action, BufferId, Hold, Label, Mode, NodeId, Space};
 use crate::region::Region;
 
 struct Home {
@@ -77,7 +77,8 @@ impl Core {
         self.home.get_or_init(|| {
             let home = Home { handle: handle.clone(), id: handle.shared.add_buffer(&self.storage) };
             for guard in early.iter_mut() {
-                let (access, action) = (home.access(&guard.request), Action::Guard(guard.hold));
+                let (access, action) =
+                    (home.access(&guard.request), Action::Guard(guard.hold, Space::Host));
                 guard.adopted = Some(handle.shared.submit_quietly(
                     &guard.request.label,
                     &access,
@@ -97,7 +98,7 @@ impl Core {
         mode: Mode,
         label: Label,
     ) -> Result<Grant> {
-        graph::refuse_while_recording("a host guard")?;
+        recording::refuse_while_recording("a host guard")?;
         let (request, hold) = (Request { part, mode, label }, Hold::fresh());
         let mut task = None;
         if let Some(home) = self
@@ -105,9 +106,25 @@ impl Core {
             .get()
             .map_or_else(|| self.acquire_early(&request, hold), |home| Ok(Some(home)))?
         {
-            task = Some(home.submit_and_wait(&request, Action::Guard(hold))?);
+            task = Some(home.submit_and_wait(&request, Action::Guard(hold, Space::Host))?);
         }
         Ok(Grant { core: self.clone(), task, holding: Holding::new(hold) })
+    }
+
+    /// Waits until the user's own device work may use this part, and returns its address there.
+    pub(super) fn acquire_on_device(
+        self: &Arc<Self>,
+        handle: &Arc<Handle>,
+        part: Option<Region>,
+        mode: Mode,
+        label: Label,
+    ) -> Result<(Grant, u64)> {
+        recording::refuse_while_recording("a device guard")?;
+        let home = Home { handle: handle.clone(), id: self.id_in(handle)? };
+        let (request, hold) = (Request { part, mode, label }, Hold::fresh());
+        let task = Some(home.submit_and_wait(&request, Action::Guard(hold, Space::Device))?);
+        let address = handle.shared.device_address(&home.access(&request)[0]);
+        Ok((Grant { core: self.clone(), task, holding: Holding::new(hold) }, address))
     }
 
     /// Grants the request, or returns the runtime that the buffer has joined meanwhile.
@@ -151,7 +168,7 @@ impl Core {
     }
 
     pub(super) fn clear_error(&self, part: Option<Region>, label: Label) -> Result<()> {
-        graph::refuse_while_recording("clearing an error")?;
+        recording::refuse_while_recording("clearing an error")?;
         let Some(home) = self.home.get() else { return Ok(()) };
         home.submit_and_wait(&Request { part, mode: Mode::Write, label }, Action::ClearError)
             .map(drop)
@@ -176,12 +193,25 @@ impl Drop for Core {
     }
 }
 
-/// The host's right to a part of a buffer. It stays on its thread, for the wait-for graph.
+/// The user's right to a part of a buffer. It stays on its thread, for the wait-for graph.
 pub(super) struct Grant {
     core: Arc<Core>,
-    /// `None` for an early guard.
+    /// `None` for an early guard, and after `end_after`.
     task: Option<NodeId>,
     holding: Holding,
+}
+
+impl Grant {
+    /// Lets the right last until `wait` has returned on a worker.
+    pub(super) fn end_after(&mut self, wait: impl FnOnce() + Send + 'static) {
+        if let Some((task, home)) = self.task.take().zip(self.core.home.get()) {
+            let shared = home.handle.shared.clone();
+            home.handle.shared.in_background(move || {
+                wait();
+                shared.withdraw(task);
+            });
+        }
+    }
 }
 
 impl Drop for Grant {

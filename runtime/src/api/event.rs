@@ -46,6 +46,13 @@ impl Event {
         self.tickets()?.iter().map(Ticket::wait).reduce(Result::and).unwrap_or(Ok(()))
     }
 
+    /// `None` while it is not complete. This does not count as seeing a failure.
+    pub(super) fn has_succeeded(&self) -> Option<bool> {
+        let succeeded =
+            |tickets: &[Ticket]| tickets.iter().all(|ticket| ticket.failure().is_none());
+        self.is_complete().then(|| self.tickets().is_ok_and(succeeded))
+    }
+
     /// Whether [`wait`](Self::wait) would return at once.
     pub fn is_complete(&self) -> bool {
         self.tickets().map_or(true, |tickets| tickets.iter().all(Ticket::is_complete))

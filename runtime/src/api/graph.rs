@@ -1,158 +1,171 @@
 //! Recorded graphs: commands kept for replay.
 //!
-//! A replay goes through hazard tracking like any submission, so it mixes freely with other work,
-//! and lowering turns it into merged launches or cached CUDA graphs as it does a loop.
+//! The first replay submits the commands one by one, which also times them and lets libraries set
+//! themselves up. Once one has succeeded, each long run of launches goes to the device as a single
+//! task.
 
-use std::cell::Cell;
 use std::fmt;
-use std::sync::Arc;
+use std::ops::Range;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 
-use super::Runtime;
 use super::buffer_core::Core;
-use super::handler::{Draft, RepeatableJob};
-use crate::error::{Error, ErrorKind, Result};
-use crate::exec::{Command, Job};
+use super::host_task::{RepeatableJob, run_once_more};
+use super::{Event, Runtime};
+use crate::exec::{Command, Job, Shared};
 use crate::ir::{Accesses, Action, Label, Launch, Owner, QueueId};
 use crate::kernel::abi::KernelDef;
+use crate::plan::{Program, RecordedLaunch};
+
+/// Fewer kernels than this are better batched with their neighbours.
+const MIN_KERNELS: usize = 32;
+/// A library call costs the host about as much as this many batched kernels.
+const KERNELS_PER_NATIVE_COMMAND: usize = 16;
 
 #[derive(Clone)]
-enum Repeatable {
-    Launch(&'static KernelDef, Launch),
+pub(super) enum Repeatable {
+    /// Without a definition, its kernel is loaded already.
+    Launch(Option<&'static KernelDef>, Launch),
     Prefetch,
     HostTask(RepeatableJob),
 }
 
 #[derive(Clone)]
-struct Recorded {
-    label: Label,
-    accesses: Accesses,
-    action: Repeatable,
-    _buffers: Vec<Arc<Core>>,
+pub(super) struct Recorded {
+    pub(super) label: Label,
+    pub(super) accesses: Accesses,
+    pub(super) action: Repeatable,
+    pub(super) buffers: Vec<Arc<Core>>,
+}
+
+impl Recorded {
+    fn command(&self, owner: Owner) -> Command<'_> {
+        let job = match &self.action {
+            Repeatable::Launch(Some(def), launch) => Job::Launch(def, launch),
+            Repeatable::Launch(None, launch) => {
+                Job::Other(Box::new(Action::Launch(launch.clone())))
+            }
+            Repeatable::Prefetch => Job::Other(Box::new(Action::Prefetch)),
+            Repeatable::HostTask(job) => Job::Other(Box::new(run_once_more(job))),
+        };
+        Command { owner, label: &self.label, accesses: &self.accesses, job }
+    }
+
+    /// `None` if it cannot be part of a device's graph.
+    fn as_launch(&self, shared: &Shared) -> Option<RecordedLaunch> {
+        let Repeatable::Launch(def, launch) = &self.action else { return None };
+        let kernel = def.map_or(Ok(launch.kernel), |def| shared.id_of(def)).ok()?;
+        let is_capturable = launch.native().is_none_or(|closures| closures.is_capturable);
+        is_capturable.then(|| RecordedLaunch {
+            label: self.label.clone(),
+            accesses: self.accesses.clone(),
+            launch: Launch { kernel, ..launch.clone() },
+        })
+    }
+}
+
+struct Content {
+    commands: Vec<Recorded>,
+    /// The replay that is to show that they work.
+    trial: Mutex<Option<Event>>,
+    /// With the commands that each stands for, in order.
+    programs: OnceLock<Vec<(Range<usize>, Arc<Program>)>>,
 }
 
 /// Commands recorded by [`Queue::record`](super::Queue::record). It keeps their buffers alive.
 #[derive(Clone)]
 pub struct Graph {
     runtime: Runtime,
-    commands: Arc<[Recorded]>,
+    content: Arc<Content>,
 }
 
 impl Graph {
+    pub(super) fn new(runtime: &Runtime, commands: Vec<Recorded>) -> Self {
+        let content = Content { commands, trial: Mutex::default(), programs: OnceLock::new() };
+        Self { runtime: runtime.clone(), content: Arc::new(content) }
+    }
+
     /// The number of commands.
     pub fn len(&self) -> usize {
-        self.commands.len()
+        self.recorded().len()
     }
 
     /// Whether there are no commands.
     pub fn is_empty(&self) -> bool {
-        self.commands.is_empty()
+        self.recorded().is_empty()
+    }
+
+    pub(super) fn recorded(&self) -> &[Recorded] {
+        &self.content.commands
     }
 
     pub(super) fn belongs_to(&self, runtime: &Runtime) -> bool {
         Arc::ptr_eq(&self.runtime.handle, &runtime.handle)
     }
 
-    pub(super) fn commands(&self, queue: QueueId) -> impl ExactSizeIterator<Item = Command<'_>> {
-        self.commands.iter().map(move |Recorded { label, accesses, action, .. }| {
-            let job = match action {
-                Repeatable::Launch(def, launch) => Job::Launch(def, launch),
-                Repeatable::Prefetch => Job::Other(Box::new(Action::Prefetch)),
-                Repeatable::HostTask(job) => {
-                    let job = job.clone();
-                    Job::Other(Box::new(Action::HostTask(Box::new(move || job()))))
-                }
+    pub(super) fn replay(&self, queue: QueueId, label: &Label) -> Event {
+        let (shared, owner) = (&self.runtime.handle.shared, Owner::Queue(queue));
+        let Content { commands, trial, programs } = &*self.content;
+        let as_one = shared.can_replay_as_one();
+        if as_one && programs.get().is_none() {
+            let latest = trial.lock().clone();
+            match latest.as_ref().and_then(Event::has_succeeded) {
+                Some(true) => drop(programs.get_or_init(|| self.plan(shared))),
+                Some(false) => *trial.lock() = None,
+                None => {}
+            }
+        }
+        let programs = programs.get().filter(|_| as_one).into_iter().flatten();
+        let mut programs =
+            programs.filter(|(_, program)| !program.is_rejected.load(Ordering::Relaxed)).peekable();
+        let mut next = 0;
+        let event = Event::replay(shared.submit_many(std::iter::from_fn(|| {
+            let Some((range, program)) = programs.next_if(|(range, _)| range.start == next) else {
+                next += 1;
+                return commands.get(next - 1).map(|command| command.command(owner));
             };
-            Command { owner: Owner::Queue(queue), label, accesses, job }
-        })
+            next = range.end;
+            let job = Job::Other(Box::new(Action::Replay(program.clone())));
+            Some(Command { owner, label, accesses: &program.accesses, job })
+        })));
+        trial.lock().get_or_insert_with(|| event.clone());
+        event
+    }
+
+    /// Makes a program of each run of launches that is worth a graph.
+    fn plan(&self, shared: &Shared) -> Vec<(Range<usize>, Arc<Program>)> {
+        let (commands, mut programs, mut start) = (self.recorded(), Vec::new(), 0);
+        let buffers =
+            commands.iter().flat_map(|command| command.accesses.iter().zip(&command.buffers));
+        let shapes: FxHashMap<_, _> =
+            buffers.map(|(access, core)| (access.buffer, core.storage.shape)).collect();
+        let weight = |RecordedLaunch { launch, .. }: &RecordedLaunch| {
+            launch.native().map_or(1, |_| KERNELS_PER_NATIVE_COMMAND)
+        };
+        while start < commands.len() {
+            let run: Vec<_> =
+                commands[start..].iter().map_while(|command| command.as_launch(shared)).collect();
+            let mut run = run.into_iter();
+            while run.len() > 0 {
+                let len = shared.room_for(run.as_slice());
+                let launches: Vec<_> = run.by_ref().take(len).collect();
+                if launches.iter().map(weight).sum::<usize>() >= MIN_KERNELS {
+                    let program = Program::new(launches, |buffer| shapes[&buffer]);
+                    programs.push((start..start + len, Arc::new(program)));
+                }
+                start += len;
+            }
+            start += 1;
+        }
+        programs
     }
 }
 
 impl fmt::Debug for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Graph").field("commands", &self.len()).finish_non_exhaustive()
-    }
-}
-
-thread_local! {
-    static RECORDINGS: Cell<usize> = const { Cell::new(0) };
-}
-
-/// Recorded commands have not run, so waiting for them or reading their output would mislead.
-#[inline]
-pub(super) fn refuse_while_recording(what: &'static str) -> Result<()> {
-    if RECORDINGS.get() == 0 { Ok(()) } else { Err(ErrorKind::NotRecordable { what }.into()) }
-}
-
-#[derive(Default)]
-struct Content {
-    commands: Vec<Recorded>,
-    failure: Option<Error>,
-}
-
-/// `None` once the recording has ended; its queue is then an ordinary one.
-pub(super) struct Recording(Mutex<Option<Content>>);
-
-/// Ends a recording, even by a panic.
-struct Open(Arc<Recording>);
-
-impl Drop for Open {
-    fn drop(&mut self) {
-        RECORDINGS.set(RECORDINGS.get() - 1);
-        let abandoned = self.0.0.lock().take();
-        drop(abandoned);
-    }
-}
-
-impl Recording {
-    pub(super) fn collect(runtime: &Runtime, describe: impl FnOnce(Arc<Self>)) -> Result<Graph> {
-        RECORDINGS.set(RECORDINGS.get() + 1);
-        let open = Open(Arc::new(Self(Mutex::new(Some(Content::default())))));
-        describe(open.0.clone());
-        let Content { commands, failure } = open.0.0.lock().take().unwrap_or_default();
-        failure
-            .map_or_else(|| Ok(Graph { runtime: runtime.clone(), commands: commands.into() }), Err)
-    }
-
-    /// Returns false if the recording has ended.
-    pub(super) fn add(&self, draft: &Draft) -> bool {
-        let mut content = self.0.lock();
-        let Some(content) = content.as_mut() else { return false };
-        let Draft { label, accesses, .. } = draft;
-        let action = match (draft.action.as_deref(), &draft.repeatable) {
-            (Some(Action::HostTask(_)), Some(job)) => Ok(Repeatable::HostTask(job.clone())),
-            (Some(Action::HostTask(_)), None) => {
-                let what = "a host task that runs once (use `repeatable_host_task`)";
-                Err(Error::from(ErrorKind::NotRecordable { what }).in_task(label))
-            }
-            (Some(Action::Refuse(error)), _) => Err(error.clone()),
-            _ => Ok(draft
-                .launch
-                .clone()
-                .map_or(Repeatable::Prefetch, |(def, launch)| Repeatable::Launch(def, launch))),
-        };
-        match action {
-            Ok(action) => {
-                let _buffers = draft.used.to_vec();
-                content.commands.push(Recorded {
-                    label: label.clone(),
-                    accesses: accesses[..].into(),
-                    action,
-                    _buffers,
-                });
-            }
-            Err(error) => drop(content.failure.get_or_insert(error)),
-        }
-        true
-    }
-
-    /// Returns false if the recording has ended.
-    pub(super) fn add_graph(&self, graph: &Graph) -> bool {
-        self.0
-            .lock()
-            .as_mut()
-            .map(|content| content.commands.extend_from_slice(&graph.commands))
-            .is_some()
     }
 }

@@ -5,9 +5,9 @@ use std::ops::{Deref, DerefMut, Index, IndexMut};
 
 use bytemuck::Pod;
 
-use super::Buffer;
 use super::buffer_core::Grant;
-use super::host_data::HostBox;
+use super::{Buffer, RawView};
+
 use crate::{View, ViewMut};
 
 /// Shared access to a range on the host, from [`Buffer::host_read`].
@@ -15,14 +15,14 @@ use crate::{View, ViewMut};
 /// With one axis it derefs to a slice; with more, index it as `guard[[row, column]]` or take a
 /// [`view`](Self::view). It cannot leave its thread.
 pub struct ReadGuard<T, const N: usize = 1> {
-    elements: HostBox<T, N>,
+    elements: RawView<T, N>,
     _grant: Grant,
 }
 
 /// Exclusive access to a range on the host, from [`Buffer::host_write`]. It is used like a
 /// [`ReadGuard`], and mutably.
 pub struct WriteGuard<T, const N: usize = 1> {
-    elements: HostBox<T, N>,
+    elements: RawView<T, N>,
     _grant: Grant,
 }
 
@@ -32,7 +32,7 @@ macro_rules! readable {
             pub(super) fn new(grant: Grant, buffer: &Buffer<T, N>) -> Self {
                 let address = buffer.core.storage.span(buffer.part().as_ref()).address;
                 Self {
-                    elements: HostBox::new(address, buffer.extent(), buffer.strides),
+                    elements: RawView::new(address, buffer.extent(), buffer.strides),
                     _grant: grant,
                 }
             }

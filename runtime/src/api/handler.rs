@@ -11,21 +11,19 @@ use smallvec::SmallVec;
 
 use super::accessor::Brand;
 use super::buffer_core::Core;
-use super::host_data::Loan;
-use super::{Accessed, Buffer, Extent, HostData, ReadAccessor, WriteAccessor};
+use super::host_task::RepeatableJob;
+use super::{Accessed, Buffer, Extent, ReadAccessor, WriteAccessor};
 use crate::KernelCall;
 use crate::error::{Error, ErrorKind};
 use crate::exec::{Command, Handle, Job};
-use crate::ir::{Access, Action, BufferId, HostJob, KernelId, Label, Launch, Mode, Owner, QueueId};
+use crate::ir::{Access, Action, BufferId, KernelId, Label, Launch, Mode, Owner, QueueId};
 use crate::kernel::abi::{EXTENT, KernelDef};
 use crate::kernel::builtin;
 use crate::region::Region;
 
 const MAX_ACCESSORS: usize = 1024;
 /// What fits into a kernel's 4 KiB of parameters beside the runtime's own.
-const MAX_ARGUMENT_BYTES: usize = 4016;
-
-pub(super) type RepeatableJob = Arc<dyn Fn() + Send + Sync>;
+pub(super) const MAX_ARGUMENT_BYTES: usize = 4016;
 
 pub(super) struct Draft {
     pub(super) label: Label,
@@ -67,7 +65,7 @@ impl Draft {
     }
 
     #[inline(always)]
-    fn begin_action(&mut self, name: &'static str) {
+    pub(super) fn begin_action(&mut self, name: impl Into<Cow<'static, str>>) {
         if std::mem::replace(&mut self.has_action, true) {
             self.refuse(ErrorKind::SecondAction);
         } else if !self.has_name {
@@ -131,8 +129,8 @@ impl Draft {
 /// });
 /// ```
 pub struct Handler<'h> {
-    handle: &'h Arc<Handle>,
-    draft: RefCell<Draft>,
+    pub(super) handle: &'h Arc<Handle>,
+    pub(super) draft: RefCell<Draft>,
     brand: Brand<'h>,
 }
 
@@ -288,7 +286,10 @@ impl<'h> Handler<'h> {
             *word = length as u64;
         }
 
-        draft.launch = Some((def, Launch { kernel: KernelId(0), rank: N as u8, record, bindings }));
+        draft.launch = Some((
+            def,
+            Launch { kernel: KernelId(0), rank: N as u8, record, bindings, closures: None },
+        ));
     }
 
     /// Sets every element to `value`. The old content is not moved.
@@ -314,62 +315,4 @@ impl<'h> Handler<'h> {
             accesses[usize::from(destination.accessed.index)].mode = Mode::Overwrite;
         }
     }
-
-    /// Runs a closure on a worker thread, with the accessors as slices or views (see [`HostData`]).
-    /// It may block, submit and wait. If it panics, the command fails with the panic's message.
-    ///
-    /// ```
-    /// # use anabranch::prelude::*;
-    /// # let queue = Queue::new()?;
-    /// let (x, sum) = (Buffer::from(vec![1, 2, 3]), Buffer::<i32>::zeroed(1));
-    /// queue.submit(|h| h.host_task((h.read(&x), h.write(&sum)), |(x, sum)| sum[0] = x.iter().sum()));
-    /// assert_eq!(sum.into_vec()?, [6]);
-    /// # Ok::<(), Error>(())
-    /// ```
-    pub fn host_task<D: HostData<'h>>(
-        &self,
-        data: D,
-        task: impl for<'a> FnOnce(<D::Loan as Loan>::Lent<'a>) + Send + 'static,
-    ) {
-        self.set_host_task(job_once(data.into_loan(self), task), None);
-    }
-
-    /// A [`host_task`](Self::host_task) that may run many times, as one in a recorded
-    /// [`Graph`](super::Graph) does.
-    pub fn repeatable_host_task<D: HostData<'h>>(
-        &self,
-        data: D,
-        task: impl for<'a> Fn(<D::Loan as Loan>::Lent<'a>) + Send + Sync + 'static,
-    ) {
-        let job = job_repeatable(data.into_loan(self), task);
-        let once = job.clone();
-        self.set_host_task(Box::new(move || once()), Some(job));
-    }
-
-    fn set_host_task(&self, job: HostJob, repeatable: Option<RepeatableJob>) {
-        let draft = &mut *self.draft.borrow_mut();
-        draft.begin_action("host_task");
-        draft.action = Some(Box::new(Action::HostTask(job)));
-        draft.repeatable = repeatable;
-    }
-
-    pub(super) fn host_address(&self, access: u16) -> u64 {
-        let (draft, index) = (self.draft.borrow(), usize::from(access));
-        draft.used[index].storage.span(draft.accesses[index].part()).address
-    }
-}
-
-// These are free functions so that the closures' types do not mention the command's lifetime.
-
-fn job_once<L: Loan>(loan: L, task: impl for<'a> FnOnce(L::Lent<'a>) + Send + 'static) -> HostJob {
-    // SAFETY: the job runs only as its task, and the borrow ends when it returns.
-    Box::new(move || task(unsafe { loan.lend() }))
-}
-
-fn job_repeatable<L: Loan>(
-    loan: L,
-    task: impl for<'a> Fn(L::Lent<'a>) + Send + Sync + 'static,
-) -> RepeatableJob {
-    // SAFETY: as above; each run is a task of its own, ordered after those that it conflicts with.
-    Arc::new(move || task(unsafe { loan.lend() }))
 }

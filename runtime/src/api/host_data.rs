@@ -1,85 +1,61 @@
-//! How accessors reach a host task: as slices, views and tuples of them.
+//! How accessors reach a closure: as slices, views, raw views and tuples of them.
 
 use std::marker::PhantomData;
 
 use bytemuck::Pod;
 
-use super::{Accessed, Handler, ReadAccessor, WriteAccessor};
+#[cfg(doc)]
+use super::Handler;
+use super::{Accessed, RawView, ReadAccessor, WriteAccessor};
 use crate::{View, ViewMut};
 
-/// A box of elements in host memory. It borrows nothing, so its user must know that it is valid.
+/// An accessor without its lifetime, which becomes a view once its address is known.
 #[derive(Clone, Copy)]
-pub struct HostBox<T, const N: usize, const MUTABLE: bool = false> {
-    address: u64,
-    extent: [usize; N],
-    strides: [usize; N],
+pub struct Declared<T, const N: usize, const MUTABLE: bool> {
+    pub(super) accessed: Accessed<N>,
     element: PhantomData<fn() -> T>,
 }
 
-impl<T, const N: usize, const MUTABLE: bool> HostBox<T, N, MUTABLE> {
-    pub(super) fn new(address: u64, extent: [usize; N], strides: [usize; N]) -> Self {
-        Self { address, extent, strides, element: PhantomData }
-    }
-
-    fn of(accessed: Accessed<N>, handler: &Handler<'_>) -> Self {
-        Self::new(handler.host_address(accessed.index), accessed.extent, accessed.strides)
-    }
-
-    /// # Safety
-    /// The elements must be valid, and written by nobody, for `'a`.
-    pub(super) unsafe fn view<'a>(&self) -> View<'a, T, N> {
-        // SAFETY: the box lies within its buffer, and the caller vouches for the rest.
-        unsafe { View::from_raw_parts(self.address as _, self.extent, self.strides) }
-    }
-
-    /// # Safety
-    /// The elements must be valid, and used by nobody else, for `'a`.
-    pub(super) unsafe fn view_mut<'a>(&self) -> ViewMut<'a, T, N> {
-        // SAFETY: as for `view`.
-        unsafe { ViewMut::from_raw_parts(self.address as _, self.extent, self.strides) }
-    }
-}
-
-impl<T, const MUTABLE: bool> HostBox<T, 1, MUTABLE> {
-    pub(super) fn slice(&self) -> *mut [T] {
-        std::ptr::slice_from_raw_parts_mut(self.address as *mut T, self.extent[0])
-    }
-}
-
-/// Memory that a host task borrows while it runs.
+/// Memory that a closure borrows while it runs. `addresses` has one for each accessor of its command.
 pub trait Loan: Copy + Send + Sync + 'static {
-    /// What the task's closure gets.
+    /// What a closure on the host gets.
     type Lent<'a>;
+    /// What a native command gets.
+    type Raw;
 
     /// # Safety
-    /// The task that declared the accesses must be running for all of `'a`, and lend only once.
-    unsafe fn lend<'a>(self) -> Self::Lent<'a>;
+    /// The addresses must be the host's. The task that declared the accesses must be running for
+    /// all of `'a`, and lend only once.
+    unsafe fn lend<'a>(self, addresses: &[u64]) -> Self::Lent<'a>;
+
+    fn raw(self, addresses: &[u64]) -> Self::Raw;
 }
 
-/// What [`Handler::host_task`] takes: an accessor, or an array or tuple of up to twelve such things.
+/// What [`Handler::host_task`] and [`Handler::native`] take: an accessor, or an array or tuple of up
+/// to 24 such things.
 ///
-/// | Accessor | One axis | More axes |
-/// |---|---|---|
-/// | [`ReadAccessor`] | `&[T]` | [`View`] |
-/// | [`WriteAccessor`] | `&mut [T]` | [`ViewMut`] |
+/// | Accessor | One axis | More axes | On a GPU, in a native command |
+/// |---|---|---|---|
+/// | [`ReadAccessor`] | `&[T]` | [`View`] | [`RawView<T, N>`] |
+/// | [`WriteAccessor`] | `&mut [T]` | [`ViewMut`] | [`RawView<T, N, true>`] |
 pub trait HostData<'h> {
     #[doc(hidden)]
     type Loan: Loan;
 
     #[doc(hidden)]
-    fn into_loan(self, handler: &Handler<'h>) -> Self::Loan;
+    fn into_loan(self) -> Self::Loan;
 }
 
 macro_rules! accessor_data {
     ($accessor:ident, $mutable:literal) => {
         impl<'h, T: Pod, const N: usize> HostData<'h> for $accessor<'h, T, N>
         where
-            HostBox<T, N, $mutable>: Loan,
+            Declared<T, N, $mutable>: Loan,
         {
-            type Loan = HostBox<T, N, $mutable>;
+            type Loan = Declared<T, N, $mutable>;
 
-            fn into_loan(self, handler: &Handler<'h>) -> Self::Loan {
-                HostBox::of(self.accessed, handler)
+            fn into_loan(self) -> Self::Loan {
+                Declared { accessed: self.accessed, element: PhantomData }
             }
         }
     };
@@ -90,14 +66,20 @@ accessor_data!(WriteAccessor, true);
 
 macro_rules! loans {
     ($($rank:literal, $mutable:literal, $lent:ty, |$elements:ident| $lend:expr;)*) => {$(
-        impl<T: Pod> Loan for HostBox<T, $rank, $mutable> {
+        impl<T: Pod> Loan for Declared<T, $rank, $mutable> {
             type Lent<'a> = $lent;
+            type Raw = RawView<T, $rank, $mutable>;
 
-            unsafe fn lend<'a>(self) -> $lent {
-                let $elements = self;
+            unsafe fn lend<'a>(self, addresses: &[u64]) -> $lent {
+                let $elements = self.raw(addresses);
                 // SAFETY: a running task has the access that it declared, and no two of its
                 // accessors overlap where one writes.
                 unsafe { $lend }
+            }
+
+            fn raw(self, addresses: &[u64]) -> Self::Raw {
+                let Accessed { index, extent, strides } = self.accessed;
+                RawView::new(addresses[usize::from(index)], extent, strides)
             }
         }
     )*};
@@ -114,59 +96,82 @@ loans! {
 
 impl<L: Loan, const COUNT: usize> Loan for [L; COUNT] {
     type Lent<'a> = [L::Lent<'a>; COUNT];
+    type Raw = [L::Raw; COUNT];
 
-    unsafe fn lend<'a>(self) -> Self::Lent<'a> {
+    unsafe fn lend<'a>(self, addresses: &[u64]) -> Self::Lent<'a> {
         // SAFETY: the contract is the same for each element.
-        self.map(|loan| unsafe { loan.lend() })
+        self.map(|loan| unsafe { loan.lend(addresses) })
+    }
+
+    fn raw(self, addresses: &[u64]) -> Self::Raw {
+        self.map(|loan| loan.raw(addresses))
     }
 }
 
 impl<'h, D: HostData<'h>, const COUNT: usize> HostData<'h> for [D; COUNT] {
     type Loan = [D::Loan; COUNT];
 
-    fn into_loan(self, handler: &Handler<'h>) -> Self::Loan {
-        self.map(|data| data.into_loan(handler))
+    fn into_loan(self) -> Self::Loan {
+        self.map(|data| data.into_loan())
     }
 }
 
 impl Loan for () {
     type Lent<'a> = ();
+    type Raw = ();
 
-    unsafe fn lend<'a>(self) -> Self::Lent<'a> {}
+    unsafe fn lend<'a>(self, _: &[u64]) -> Self::Lent<'a> {}
+
+    fn raw(self, _: &[u64]) {}
 }
 
 impl<'h> HostData<'h> for () {
     type Loan = ();
 
-    fn into_loan(self, _: &Handler<'h>) {}
+    fn into_loan(self) {}
 }
 
-macro_rules! tuples {
-    () => {};
-    ($first_type:ident $first:ident $($type:ident $value:ident)*) => {
-        tuples!(@one $first_type $first $($type $value)*);
-        tuples!($($type $value)*);
+/// Calls a macro with the types and variables of each size of tuple.
+macro_rules! for_tuples {
+    ($each:ident) => {
+        for_tuples!($each: A a B b C c D d E e F f G g H h I i J j K k L l
+            M m N n O o P p Q q R r S s T t U u V v W w X x);
     };
-    (@one $($type:ident $value:ident)*) => {
+    ($each:ident:) => {};
+    ($each:ident: $first_type:ident $first:ident $($type:ident $value:ident)*) => {
+        $each!($first_type $first $($type $value)*);
+        for_tuples!($each: $($type $value)*);
+    };
+}
+pub(super) use for_tuples;
+
+macro_rules! tuple {
+    ($($type:ident $value:ident)*) => {
         impl<$($type: Loan),*> Loan for ($($type,)*) {
             type Lent<'a> = ($($type::Lent<'a>,)*);
+            type Raw = ($($type::Raw,)*);
 
-            unsafe fn lend<'a>(self) -> Self::Lent<'a> {
+            unsafe fn lend<'a>(self, addresses: &[u64]) -> Self::Lent<'a> {
                 let ($($value,)*) = self;
                 // SAFETY: the contract is the same for each field.
-                unsafe { ($($value.lend(),)*) }
+                unsafe { ($($value.lend(addresses),)*) }
+            }
+
+            fn raw(self, addresses: &[u64]) -> Self::Raw {
+                let ($($value,)*) = self;
+                ($($value.raw(addresses),)*)
             }
         }
 
         impl<'h, $($type: HostData<'h>),*> HostData<'h> for ($($type,)*) {
             type Loan = ($($type::Loan,)*);
 
-            fn into_loan(self, handler: &Handler<'h>) -> Self::Loan {
+            fn into_loan(self) -> Self::Loan {
                 let ($($value,)*) = self;
-                ($($value.into_loan(handler),)*)
+                ($($value.into_loan(),)*)
             }
         }
     };
 }
 
-tuples!(A a B b C c D d E e F f G g H h I i J j K k L l);
+for_tuples!(tuple);

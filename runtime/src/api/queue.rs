@@ -5,7 +5,7 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::graph::{self, Recording};
+use super::recording::{self, Recording};
 use super::{Event, Graph, Handler, Runtime};
 use crate::error::{ErrorKind, Result};
 use crate::ir::{Action, Fence, Label, QueueId};
@@ -78,7 +78,7 @@ impl Queue {
     /// rest in [`Error::others`](crate::Error::others), or an error if the wait could never end.
     #[track_caller]
     pub fn wait(&self) -> Result<()> {
-        graph::refuse_while_recording("a wait")?;
+        recording::refuse_while_recording("a wait")?;
         let fence = Action::Fence(Fence::Queue(self.identity.id));
         self.runtime().handle.shared.submit_and_wait(&Label::here("wait"), &[], fence).map(drop)
     }
@@ -86,8 +86,8 @@ impl Queue {
     /// Records the commands that `describe` submits to the queue that it is given, without running
     /// them. Fails if one is refused or has a host task that can run only once.
     ///
-    /// Loops need no recording to be fast. A graph is for keeping a sequence, with its buffers, as
-    /// a value.
+    /// Loops of kernels need no recording to be fast. A graph keeps a sequence, with its buffers, as
+    /// a value, and saves the host's time for each command, which for library calls is most of it.
     ///
     /// ```
     /// # use anabranch::prelude::*;
@@ -112,7 +112,9 @@ impl Queue {
         })
     }
 
-    /// Submits a graph's commands again, as if one by one. The event stands for all of them.
+    /// Submits a graph's commands again, with the result of running them one by one. The event
+    /// stands for all of them. They may be ordered as one command: all after whatever any of them
+    /// must follow, and all before whatever must follow any.
     #[track_caller]
     pub fn replay(&self, graph: &Graph) -> Event {
         if !graph.belongs_to(self.runtime()) {
@@ -124,7 +126,7 @@ impl Queue {
         if self.recording.as_ref().is_some_and(|recording| recording.add_graph(graph)) {
             return Event::recorded();
         }
-        Event::replay(self.runtime().handle.shared.submit_many(graph.commands(self.identity.id)))
+        graph.replay(self.identity.id, &Label::here("replay"))
     }
 }
 

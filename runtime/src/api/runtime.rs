@@ -111,7 +111,7 @@ impl Runtime {
 
     /// Whether the device is a real GPU.
     pub fn is_gpu(&self) -> bool {
-        self.handle.shared.properties.is_gpu
+        self.handle.shared.properties.gpu.is_some()
     }
 
     /// What the runtime has done so far.

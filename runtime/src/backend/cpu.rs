@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 
 use super::host_launch::HostLaunch;
 use super::{
-    Backend, Call, EventId, Expected, Kernel, MAX_STREAMS, Notify, Properties, Transfer,
+    Backend, Call, EventId, Expected, Failure, Kernel, MAX_STREAMS, Notify, Properties, Transfer,
     host_memory,
 };
 use crate::error::{Error, Result};
@@ -217,7 +217,7 @@ impl Backend for Cpu {
             compute: Space::Host,
             batching: Batching::Sequences,
             streams: (2 * threads).clamp(8, MAX_STREAMS),
-            is_gpu: false,
+            gpu: None,
             checks_races: false,
         }
     }
@@ -317,10 +317,10 @@ impl Backend for Cpu {
     }
 
     #[inline]
-    fn take_fault(&mut self, _: usize, serial: u32) -> Option<Fault> {
+    fn take_fault(&mut self, _: usize, serial: u32) -> Option<Failure> {
         self.streams
             .has_faulted
             .load(Ordering::Acquire)
-            .then(|| self.streams.faults.lock().remove(&serial))?
+            .then(|| self.streams.faults.lock().remove(&serial).map(Failure::from))?
     }
 }

@@ -12,7 +12,8 @@ pub(crate) mod sim;
 
 use std::sync::Arc;
 
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
+use crate::foreign::{Closures, Foreign, Interface};
 use crate::ir::{KernelId, Space};
 use crate::kernel::abi::{Fault, KernelDef, Translation};
 pub(crate) use crate::lower::MAX_STREAMS;
@@ -30,7 +31,8 @@ pub(crate) struct Properties {
     pub(crate) batching: Batching,
     /// The size of the stream pool.
     pub(crate) streams: usize,
-    pub(crate) is_gpu: bool,
+    /// The ordinal of a real GPU.
+    pub(crate) gpu: Option<usize>,
     /// Whether launches must come with their [`Footprint`]s.
     pub(crate) checks_races: bool,
 }
@@ -49,13 +51,53 @@ pub(crate) struct Footprint {
     pub(crate) writes: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub(crate) struct Call<'a> {
     pub(crate) kernel: KernelId,
     pub(crate) record: &'a [u64],
     pub(crate) footprints: &'a [Footprint],
     /// In a merged launch, how many of the calls before it must have finished first.
     pub(crate) after: u16,
+    pub(crate) closures: Option<&'a Arc<Closures>>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum NodeWork<'a> {
+    /// One launch, or independent ones to be merged.
+    Launches(&'a [Call<'a>]),
+    Zero(Span),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct GraphNode<'a> {
+    pub(crate) work: NodeWork<'a>,
+    pub(crate) is_brief: bool,
+    /// The nodes of one lane are ordered by the edges, so native commands can share its state.
+    pub(crate) lane: usize,
+}
+
+/// How a launch failed after it was enqueued.
+pub(crate) enum Failure {
+    Error(Error),
+    /// What a native command left in its status word.
+    Status(i32),
+}
+
+impl Failure {
+    pub(crate) fn explained_by(self, closures: Option<&Closures>) -> Error {
+        match self {
+            Self::Error(error) => error,
+            Self::Status(status) => closures
+                .and_then(|closures| closures.explain(status))
+                .expect("only a command that can explain its status has one"),
+        }
+    }
+}
+
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Self {
+        Self::Error(ErrorKind::Fault(fault).into())
+    }
 }
 
 /// A copy between device memory and pinned memory.
@@ -89,6 +131,11 @@ pub(crate) trait Backend: Send {
 
     /// Kernels are loaded in the order of their ids. One that fails to load is never launched.
     fn load(&mut self, id: KernelId, kernel: &Kernel) -> Result<()>;
+
+    /// The same for a foreign kernel or a kind of native command. The CPU gets none.
+    fn load_foreign(&mut self, _id: KernelId, foreign: &Foreign) -> Result<Interface> {
+        Ok(Interface::declared(foreign))
+    }
 
     /// Device memory, or pinned host memory, aligned to 256 bytes.
     fn allocate(&mut self, space: Space, bytes: usize) -> Result<u64>;
@@ -135,25 +182,28 @@ pub(crate) trait Backend: Send {
     fn elapsed(&mut self, start: EventId, end: EventId) -> Result<Nanos>;
 
     /// Removes the fault that the finished launch with this serial reported, if any.
-    fn take_fault(&mut self, stream: usize, serial: u32) -> Option<Fault>;
+    fn take_fault(&mut self, stream: usize, serial: u32) -> Option<Failure>;
 
-    /// The record of call `i` holds `i` as its serial.
+    /// The records' serials count from zero, and edges lead to later nodes. Graphs with native
+    /// commands share their lanes' state, so they must not run at once.
     fn build_graph(
         &mut self,
         _id: GraphId,
-        _calls: &[Call<'_>],
+        _nodes: &[GraphNode<'_>],
         _edges: &[(u32, u32)],
     ) -> Result<()> {
         Err(no_graph())
     }
 
-    /// Enqueues a graph with new records, whose serials count from `first_serial`. The kernels
-    /// may be new too, if one that can fault was among the first ones or none is now.
+    /// Enqueues a graph, whose serials then count from `first_serial`.
+    ///
+    /// If each node is one kernel, `patches` may hold a new call for each. The kernels may be new
+    /// too, but can fault or be foreign only if one of the first ones could or was.
     unsafe fn launch_graph(
         &mut self,
         _stream: usize,
         _id: GraphId,
-        _calls: &[Call<'_>],
+        _patches: &[Call<'_>],
         _first_serial: u32,
     ) -> Result<()> {
         Err(no_graph())
@@ -163,7 +213,7 @@ pub(crate) trait Backend: Send {
     fn destroy_graph(&mut self, _id: GraphId) {}
 }
 
-fn no_graph() -> crate::Error {
+fn no_graph() -> Error {
     ErrorKind::Device { call: "graph launch", message: "there is no such graph".into() }.into()
 }
 

@@ -1,9 +1,11 @@
 //! A back end that accepts work and does none, for measuring the runtime alone.
 
-use super::{Backend, Call, EventId, Expected, Kernel, Properties, Transfer, host_memory};
+use super::{
+    Backend, Call, EventId, Expected, Failure, GraphNode, Kernel, Properties, Transfer, host_memory,
+};
 use crate::error::Result;
 use crate::ir::{KernelId, Space};
-use crate::kernel::abi::Fault;
+
 use crate::lower::{Batching, GraphId, Nanos};
 use crate::region::Span;
 
@@ -16,7 +18,7 @@ impl Backend for Null {
             compute: Space::Device,
             batching: Batching::MergedAndGraphs,
             streams: 8,
-            is_gpu: false,
+            gpu: None,
             checks_races: false,
         }
     }
@@ -74,11 +76,11 @@ impl Backend for Null {
         Ok(0)
     }
 
-    fn take_fault(&mut self, _: usize, _: u32) -> Option<Fault> {
+    fn take_fault(&mut self, _: usize, _: u32) -> Option<Failure> {
         None
     }
 
-    fn build_graph(&mut self, _: GraphId, _: &[Call<'_>], _: &[(u32, u32)]) -> Result<()> {
+    fn build_graph(&mut self, _: GraphId, _: &[GraphNode<'_>], _: &[(u32, u32)]) -> Result<()> {
         Ok(())
     }
 

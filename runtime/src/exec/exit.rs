@@ -20,7 +20,7 @@ pub(super) fn register(shared: &Arc<Shared>) {
     runtimes.push(Arc::downgrade(shared));
     // Hooks run in reverse order, and ours must precede the one that the driver has just added.
     static HOOKED: [Once; 2] = [const { Once::new() }; 2];
-    HOOKED[usize::from(shared.properties.is_gpu)].call_once(|| {
+    HOOKED[usize::from(shared.properties.gpu.is_some())].call_once(|| {
         // SAFETY: the hook is a plain function that lives as long as the process.
         unsafe { libc::atexit(at_exit) };
     });

@@ -16,7 +16,9 @@ use super::{Shared, Storage};
 use crate::backend::Kernel;
 use crate::error::{Error, ErrorKind, Result};
 use crate::hazard::Tracker;
-use crate::ir::{Access, Action, BufferId, Fence, KernelId, Label, Launch, Mode, NodeId, Owner};
+use crate::ir::{
+    Access, Action, BufferId, Fence, KernelId, Label, Launch, Mode, NodeId, Owner, Space,
+};
 use crate::kernel::abi::KernelDef;
 use crate::lower::Flush;
 
@@ -29,8 +31,6 @@ const IDLE_RELEASES: usize = 256;
 const PROMPT_RELEASE_BYTES: usize = 64 << 10;
 /// Commands of a replay that go in under one lock.
 const REPLAY_STEP: usize = 256;
-/// Shorter replays are better batched with their neighbours.
-const OWN_GRAPH_TASKS: usize = 64;
 
 pub(crate) enum Job<'a> {
     /// The launch's kernel id is ignored.
@@ -77,6 +77,11 @@ impl Front {
         }
     }
 
+    pub(super) fn next_kernel_id(&mut self) -> KernelId {
+        self.kernel_ids += 1;
+        KernelId(self.kernel_ids - 1)
+    }
+
     /// For the task that was just pushed.
     #[inline(always)]
     fn ticket(&self, task: NodeId) -> Ticket {
@@ -115,11 +120,12 @@ impl Shared {
     /// Submits commands that are known to be coming, so that they need not prove to be a burst.
     pub(crate) fn submit_many<'a>(
         self: &Arc<Self>,
-        mut commands: impl ExactSizeIterator<Item = Command<'a>>,
+        commands: impl Iterator<Item = Command<'a>>,
     ) -> Vec<Ticket> {
+        let mut commands = commands.peekable();
         let (mut tickets, mut refused) = (Vec::<Ticket>::new(), Vec::new());
-        let has_own_graphs = commands.len() >= OWN_GRAPH_TASKS;
-        while commands.len() > 0 {
+
+        while commands.peek().is_some() {
             let mut front = self.front_with_room();
             for command in commands.by_ref().take(REPLAY_STEP) {
                 let (task, job) = self.push_vetted(&mut front, command);
@@ -134,18 +140,9 @@ impl Shared {
                     _ => tickets.push(front.ticket(task)),
                 }
             }
-            if commands.len() > 0 {
+            if commands.peek().is_some() {
                 self.start_burst(front);
             } else {
-                if has_own_graphs {
-                    self.push(
-                        &mut front,
-                        Owner::Runtime,
-                        &Label::here("replay"),
-                        &[],
-                        Err(Box::new(Action::Boundary)),
-                    );
-                }
                 self.hand_on(front, Flush::Wait);
             }
         }
@@ -163,7 +160,7 @@ impl Shared {
         let action = Box::new(action);
         let mut front = self.lock_front();
         front.shut_down |= matches!(*action, Action::Fence(Fence::Everything));
-        self.end_burst(&mut front, matches!(*action, Action::Guard(_)));
+        self.end_burst(&mut front, matches!(*action, Action::Guard(_, Space::Host)));
         let task = self.push(&mut front, Owner::Runtime, label, accesses, Err(action));
         let ticket = front.ticket(task);
         drop(front);
@@ -268,6 +265,10 @@ impl Shared {
         (self.push(front, owner, label, accesses, what), refused)
     }
 
+    pub(crate) fn id_of(&self, def: &'static KernelDef) -> Result<KernelId> {
+        self.kernel_id(&mut self.lock_front(), def)
+    }
+
     #[inline(always)]
     fn kernel_id(&self, front: &mut FrontGuard<'_>, def: &'static KernelDef) -> Result<KernelId> {
         if let Some((_, id)) = front.last_kernel.filter(|&(last, _)| std::ptr::eq(last, def)) {
@@ -292,8 +293,7 @@ impl Shared {
         let front = &mut *self.front.lock();
         let id = image.map(|image| {
             front.inbox.kernels.push(Kernel { def, translation, image });
-            front.kernel_ids += 1;
-            KernelId(front.kernel_ids - 1)
+            front.next_kernel_id()
         });
         front.kernels.insert(def.id, id.clone());
         id

@@ -92,6 +92,7 @@ impl Arrival<'_> {
                 rank,
                 record: record.into(),
                 bindings: bindings.into(),
+                closures: None,
             })
         };
         Work {

@@ -5,8 +5,9 @@
 //! lone task, a thread that waits, a host worker that has just finished, or the dispatcher, which
 //! takes over in bursts and whenever work is left that nobody else is seeing to.
 //!
-//! Locks nest in this order: wait-for graph, a buffer's early guards, engine, front, recorder. No
-//! user code, destructors included, runs under any of them.
+//! Locks nest in this order: wait-for graph, a buffer's early guards, compiler, engine, front,
+//! recorder. The only user code that runs under any of them, destructors included, is that of native
+//! commands, whose contract says so.
 
 mod blocking;
 mod burst;
@@ -15,6 +16,7 @@ mod device;
 mod dispatcher;
 mod engine;
 mod exit;
+mod foreign;
 mod front;
 mod inbox;
 mod outcomes;
@@ -26,7 +28,9 @@ mod workers;
 
 pub(crate) use blocking::{Blocker, Holding, block};
 pub use counters::Counters;
+
+pub(crate) use foreign::{ForeignKey, Loaded};
 pub(crate) use front::{Command, Job};
 pub(crate) use outcomes::Ticket;
 pub(crate) use shared::{Config, Handle, Shared};
-pub(crate) use storage::Storage;
+pub(crate) use storage::{Imported, Storage};

@@ -41,14 +41,13 @@ impl Ticket {
         if let Some(shared) = self.page.shared.upgrade() {
             shared.wait(self.tasks.clone())?;
         }
-        let failure = self
-            .page
-            .failures
-            .lock()
-            .range(self.tasks.clone())
-            .next()
-            .map(|(_, error)| error.clone());
-        failure.inspect(Error::mark_seen).map_or(Ok(()), Err)
+        self.failure().inspect(Error::mark_seen).map_or(Ok(()), Err)
+    }
+
+    /// The first failure so far.
+    pub(crate) fn failure(&self) -> Option<Error> {
+        let failures = self.page.failures.lock();
+        failures.range(self.tasks.clone()).next().map(|(_, error)| error.clone())
     }
 
     pub(crate) fn is_complete(&self) -> bool {

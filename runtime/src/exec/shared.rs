@@ -9,17 +9,19 @@ use crossbeam::queue::SegQueue;
 use crossbeam::sync::{Parker, Unparker};
 use crossbeam::utils::CachePadded;
 use parking_lot::{Condvar, Mutex, MutexGuard};
+use rustc_hash::FxHashMap;
 
 use super::engine::{Completion, Engine};
 use super::front::Front;
 use super::workers::Workers;
-use super::{Counters, Storage, dispatcher, exit};
+use super::{Counters, ForeignKey, Loaded, Storage, dispatcher, exit};
 use crate::api::Schedule;
 use crate::backend::cuda::Compiler;
 use crate::backend::{Backend, Notify, Properties};
 use crate::error::{Error, Result};
-use crate::ir::{Action, Fence, Label, NodeId, Space};
-use crate::lower::Flush;
+use crate::ir::{Access, Action, Fence, Label, NodeId, Space};
+use crate::lower::{Batching, Flush};
+use crate::plan::RecordedLaunch;
 use crate::trace::Recorder;
 
 pub(crate) struct Config {
@@ -43,6 +45,8 @@ pub(super) struct Signals {
     pub(super) wanted: CachePadded<AtomicBool>,
     /// The dispatcher is waiting for the device.
     pub(super) watching: AtomicBool,
+    /// Some range holds no good data.
+    pub(super) poisoned: AtomicBool,
     /// The last handle is gone.
     pub(super) closing: AtomicBool,
     unparker: Unparker,
@@ -64,12 +68,15 @@ pub(crate) struct Shared {
     pub(super) completions: SegQueue<Completion>,
     pub(super) signals: Arc<Signals>,
     pub(super) compiler: Mutex<Option<Compiler>>,
+    pub(super) foreign: Mutex<FxHashMap<ForeignKey, Arc<Loaded>>>,
     pub(super) workers: Workers,
     copiers: OnceLock<Option<rayon::ThreadPool>>,
     pub(crate) recorder: Option<Mutex<Recorder>>,
     pub(crate) properties: Properties,
     /// Cores are plentiful and kernels do not need them, so spinning harms nobody.
     pub(super) patient: bool,
+    /// The device has graphs, and neither the schedule nor a dump asks for each task by itself.
+    replays_as_one: bool,
     cores: usize,
 }
 
@@ -108,6 +115,27 @@ impl Shared {
     /// Ends a guard, or gives up on an action that is still waiting.
     pub(crate) fn withdraw(self: &Arc<Self>, task: NodeId) {
         self.complete(Completion::Finished(task, None));
+    }
+
+    /// Runs a job that may block on a worker. It must not panic.
+    pub(crate) fn in_background(&self, job: impl FnOnce() + Send + 'static) {
+        self.workers.run(job);
+    }
+
+    /// Whether recorded launches may be submitted as one task now. While any range carries an
+    /// error they are not, so that those that read it can be skipped.
+    pub(crate) fn can_replay_as_one(&self) -> bool {
+        self.replays_as_one && !self.signals.poisoned.load(Ordering::Relaxed)
+    }
+
+    /// How many of these launches, from the first, one program may have. They must have run before.
+    pub(crate) fn room_for(&self, launches: &[RecordedLaunch]) -> usize {
+        self.engine.lock().room_for(launches)
+    }
+
+    /// Where a range that a guard holds on the device is.
+    pub(crate) fn device_address(&self, access: &Access) -> u64 {
+        self.engine.lock().device_address(access)
     }
 
     /// Runs a copy between ordinary and pinned memory on the copying threads.
@@ -176,6 +204,7 @@ impl Handle {
             drivers: CachePadded::default(),
             wanted: CachePadded::default(),
             watching: AtomicBool::new(false),
+            poisoned: AtomicBool::new(false),
             closing: AtomicBool::new(false),
             unparker: parker.unparker().clone(),
         });
@@ -195,8 +224,12 @@ impl Handle {
             completions: SegQueue::new(),
             signals,
             compiler: Mutex::new(compiler),
+            foreign: Mutex::default(),
             workers: Workers::new(cores),
             copiers: OnceLock::new(),
+            replays_as_one: properties.batching == Batching::MergedAndGraphs
+                && config.schedule == Schedule::Auto
+                && config.recorder.is_none(),
             recorder: config.recorder.map(Mutex::new),
             patient: properties.compute == Space::Device && cores > 4,
             properties,

@@ -13,6 +13,13 @@ use super::pool::Block;
 use crate::ir::Label;
 use crate::region::{Region, Shape, Span, three_axes};
 
+/// Device memory from elsewhere, which holds a buffer's first content.
+pub(crate) struct Imported {
+    pub(crate) address: u64,
+    /// Frees it.
+    pub(crate) _owner: Box<dyn Send + Sync>,
+}
+
 pub(crate) struct Storage {
     pub(crate) address: u64,
     pub(crate) shape: Shape,
@@ -22,6 +29,7 @@ pub(crate) struct Storage {
     pub(crate) zeroed: AtomicBool,
     /// Set if the memory is the runtime's pinned memory.
     pub(super) pinned: Option<Block>,
+    pub(crate) imported: Option<Imported>,
     /// Set while the memory is a vector's that this storage must free.
     heap: Mutex<Option<Layout>>,
     name: Mutex<Option<String>>,
@@ -47,6 +55,7 @@ impl Storage {
             rank: extent.len(),
             zeroed: zeroed.into(),
             pinned: None,
+            imported: None,
             heap: Mutex::new(None),
             name: Mutex::new(None),
             created: Location::caller(),

@@ -14,7 +14,6 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::shared::BRIEF_SPIN;
 use crate::error::{ErrorKind, Result};
-use crate::ir::HostJob;
 
 const MIN_RUNNING: usize = 4;
 const MAX_THREADS: usize = 1024;
@@ -22,7 +21,7 @@ const STUCK_AFTER: Duration = Duration::from_millis(50);
 const RETIRE_AFTER: Duration = Duration::from_secs(10);
 
 struct State {
-    jobs: VecDeque<HostJob>,
+    jobs: VecDeque<Box<dyn FnOnce() + Send>>,
     threads: usize,
     /// Asleep, or still starting.
     idle: usize,

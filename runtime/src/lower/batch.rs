@@ -41,13 +41,9 @@ impl Lowerer {
                 .take_while(|entry| entry.batchable && entry.behind == first.behind)
             {
                 (len, longest) = (len + 1, longest.max(entry.nanos));
-                if entry.ends_run {
-                    break;
-                }
             }
             let run = start..start + len;
-            let is_open = run.end == self.window.len() && !self.window[run.end - 1].ends_run;
-            let flush = if is_open { flush } else { Flush::Wait };
+            let flush = if run.end == self.window.len() { flush } else { Flush::Wait };
             if run.len() == 1 || self.batching == Batching::Sequences {
                 self.emit_stretch(run.clone(), Form::Sequence, out);
             } else if self.group(run.clone()) <= len * OWN_NODE_NANOS
@@ -71,9 +67,7 @@ impl Lowerer {
     /// long, they then lose nothing by sharing a launch.
     fn emit_unbatchable(&mut self, start: usize, out: &mut Lowered) -> usize {
         let (first, pool) = (&self.window[start], self.streams.pool());
-        let may_merge = self.batching == Batching::MergedAndGraphs
-            && first.nanos.is_some()
-            && first.class.is_some();
+        let may_merge = self.may_merge(first.class, first.nanos);
         let alike = self.window[start + 1..]
             .iter()
             .take_while(|entry| may_merge && entry.class == first.class && !entry.batchable);
@@ -179,11 +173,9 @@ impl Lowerer {
             let line = stretch.start..stretch.start + len;
             stretch.start = line.end;
             let entries = &self.window[line.clone()];
-            let can_fault = entries
-                .iter()
-                .filter_map(|entry| entry.class)
-                .any(|class| self.timings.class(class).kernel.can_fault);
-            self.graphs.shape.set_line(entries[0].behind.is_some(), can_fault, len);
+            let classes = entries.iter().filter_map(|entry| entry.class);
+            let kernels = classes.map(|class| self.timings.class(class).kernel);
+            self.graphs.shape.set_line(entries[0].behind.is_some(), kernels);
             match (len >= MIN_NODES)
                 .then(|| self.graphs.look_up(true, &mut out.evicted_graphs))
                 .flatten()

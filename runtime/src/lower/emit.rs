@@ -3,11 +3,9 @@
 
 use std::ops::Range;
 
-use smallvec::SmallVec;
-
 use super::batch::{OWN_NODE_NANOS, STEP_NANOS};
 use super::streams::Needs;
-use super::{Batching, Form, Lowered, Lowerer, Nanos, Sample, TINY_NANOS, Unit};
+use super::{Batching, Form, Lane, Lowered, Lowerer, Nanos, Sample, TINY_NANOS, Unit};
 
 /// Batched launches between checks that they are still brief.
 const CHECK_EVERY: usize = 8192;
@@ -31,7 +29,10 @@ impl Lowerer {
             Form::Graph { .. } if tiny => Some((members.len() * OWN_NODE_NANOS) as Nanos),
             Form::Graph { .. } | Form::Sequence => Some(total),
         };
-        let express = tiny && first.behind.is_none() && self.batching == Batching::MergedAndGraphs;
+        let express = tiny
+            && lane == Lane::Pool
+            && first.behind.is_none()
+            && self.batching == Batching::MergedAndGraphs;
         let mut needs = Needs::default();
         if !(express && self.streams.only_express_is_busy()) {
             // Dependencies within the unit have no place yet, which adds no need.
@@ -54,18 +55,7 @@ impl Lowerer {
             })
         };
 
-        let (waits, marked) = (SmallVec::new(), false);
-        let unit = Unit {
-            form,
-            members: members.clone(),
-            stream: 0,
-            position: 0,
-            waits,
-            marked,
-            nanos,
-            brief,
-            sample,
-        };
+        let unit = Unit::unplaced(form, members.clone(), nanos, brief, sample);
         let place = self.streams.place(unit, lane, express, &needs, out);
         for &index in &out.members[members] {
             let tracked = self.tracked.get_mut(first_seq + u64::from(index));

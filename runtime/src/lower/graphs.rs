@@ -11,7 +11,7 @@ use petgraph::algo::tred::dag_transitive_reduction_closure;
 use petgraph::visit::{EdgeRef, IntoEdgeReferences};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::Form;
+use super::{Form, KernelTraits, Origin};
 use crate::ir::KernelId;
 
 pub(crate) const MAX_NODES: usize = 256;
@@ -29,9 +29,18 @@ const EVICTION_AGE: u64 = 4096;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct GraphId(pub(crate) u64);
 
+impl GraphId {
+    /// Apart from those that the cache gives.
+    pub(crate) fn of_program(program: u64) -> Self {
+        Self(program | 1 << 63)
+    }
+}
+
 const BEHIND_LONG_TASK: u32 = 1;
 const LINE: u32 = 2;
 const CAN_FAULT: u32 = 4;
+/// A foreign kernel does not wait for its predecessors itself, so it needs edges that do.
+const HAS_FOREIGN: u32 = 8;
 
 /// Flags, then for each node its kernel, its number of predecessors, and those. A [`LINE`] has only
 /// its length.
@@ -46,10 +55,19 @@ impl Shape {
     }
 
     /// Nodes one after another, which are patched to whatever kernels come.
-    pub(super) fn set_line(&mut self, behind_long_task: bool, can_fault: bool, len: usize) {
+    pub(super) fn set_line(
+        &mut self,
+        behind_long_task: bool,
+        kernels: impl Iterator<Item = KernelTraits>,
+    ) {
         self.restart(behind_long_task);
-        self.0[0] |= LINE | (u32::from(can_fault) * CAN_FAULT);
-        self.0.push(len as u32);
+        self.0.push(0);
+        for kernel in kernels {
+            self.0[0] |= LINE
+                | (u32::from(kernel.can_fault) * CAN_FAULT)
+                | (u32::from(kernel.origin == Origin::Foreign) * HAS_FOREIGN);
+            self.0[1] += 1;
+        }
     }
 
     #[inline]

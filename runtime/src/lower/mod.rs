@@ -10,6 +10,7 @@ mod batch;
 mod emit;
 mod graphs;
 mod merge;
+mod program;
 mod streams;
 mod timings;
 
@@ -21,10 +22,10 @@ use crate::id_map::IdMap;
 use crate::ir::Space;
 use graphs::GraphCache;
 pub(crate) use graphs::{GraphId, MAX_NODES as MAX_GRAPH_NODES};
-pub(crate) use streams::MAX_STREAMS;
+pub(crate) use streams::{MAX_POOL, MAX_STREAMS, SPECIAL_STREAMS, is_urgent_stream};
 use streams::{Place, Streams};
 use timings::Timings;
-pub(crate) use timings::{ClassId, KernelTraits, Nanos};
+pub(crate) use timings::{ClassId, KernelTraits, Nanos, Origin};
 
 /// Numbers instructions in the order that they enter the window.
 pub(crate) type Seq = u64;
@@ -63,6 +64,8 @@ impl Batching {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Lane {
     Pool,
+    /// Streams of high priority.
+    Urgent,
     Upload,
     Download,
 }
@@ -72,10 +75,12 @@ pub(crate) enum Lane {
 pub(crate) enum Item {
     Launch {
         class: ClassId,
+        lane: Lane,
         /// Equal for tasks at the same point of a repeating sequence.
         fingerprint: u64,
     },
-    Memory {
+    /// A copy, a zeroing or a replay.
+    Other {
         lane: Lane,
         nanos: Nanos,
         /// For a copy so small that a kernel could do it on the side, where it goes.
@@ -136,6 +141,19 @@ pub(crate) struct Unit {
     pub(crate) sample: Option<Sample>,
 }
 
+impl Unit {
+    fn unplaced(
+        form: Form,
+        members: Range<usize>,
+        nanos: Option<Nanos>,
+        brief: bool,
+        sample: Option<Sample>,
+    ) -> Self {
+        let (waits, marked) = (SmallVec::new(), false);
+        Self { form, members, stream: 0, position: 0, waits, marked, nanos, brief, sample }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) enum Sample {
     Launch(ClassId),
@@ -167,8 +185,6 @@ struct Entry {
     lane: Lane,
     nanos: Option<Nanos>,
     batchable: bool,
-    /// No batch goes on past it.
-    ends_run: bool,
     rides_into: Option<Space>,
     /// Entries are batched only with those behind the same long instruction.
     behind: Option<Seq>,
@@ -201,8 +217,8 @@ pub(crate) struct Lowerer {
 }
 
 impl Lowerer {
-    /// With `copy_streams`, uploads and downloads get the two streams after the pool's.
-    pub(crate) fn new(batching: Batching, pool: usize, copy_streams: bool) -> Self {
+    /// With `special_streams`, uploads, downloads and urgent work get the streams after the pool's.
+    pub(crate) fn new(batching: Batching, pool: usize, special_streams: bool) -> Self {
         Self {
             batching,
             window: Vec::new(),
@@ -213,7 +229,7 @@ impl Lowerer {
             long_count: 0,
             timings: Timings::default(),
             graphs: GraphCache::default(),
-            streams: Streams::new(pool, copy_streams),
+            streams: Streams::new(pool, special_streams),
             scratch: merge::Scratch::default(),
             batched_since_sample: 0,
         }
@@ -240,34 +256,28 @@ impl Lowerer {
             let latest = deps.iter().filter_map(|&dep| self.tracked.get(dep)?.long).max();
             behind = latest.filter(|&long| self.tracked.get(long).is_some());
         }
-        let (class, lane, nanos, fingerprint) = match item {
-            Item::Launch { class, fingerprint } => (
-                Some(class),
-                Lane::Pool,
-                self.timings.estimate(class),
-                fingerprint ^ u64::from(class.0),
-            ),
-            Item::Memory { lane, nanos, .. } => (None, lane, Some(nanos), 0),
+        let (class, lane, nanos) = self.describe(item);
+        let (fingerprint, rides_into) = match item {
+            Item::Launch { class, fingerprint, .. } => (fingerprint ^ u64::from(class.0), None),
+            Item::Other { rides_into, .. } => (0, rides_into),
         };
         let brief = lane == Lane::Pool && self.is_brief(nanos);
-        let batchable = brief && class.is_some() && self.batching != Batching::None;
+        let is_kernel = class.is_some_and(|id| self.timings.class(id).kernel.origin.is_kernel());
+        let batchable = brief && is_kernel && self.batching != Batching::None;
         let may_merge_with_last = || {
-            self.batching == Batching::MergedAndGraphs
-                && class.is_some()
-                && nanos.is_some()
+            self.may_merge(class, nanos)
                 && self.window.last().is_some_and(|last| last.class == class)
         };
         self.unbatchable += usize::from(!batchable && !may_merge_with_last());
         self.recent_fingerprints =
             (self.recent_fingerprints << 8).wrapping_add(scramble(fingerprint));
         let (rolling_hash, deps) = (scramble(self.recent_fingerprints), first_dep..self.deps.len());
-        let rides_into = if let Item::Memory { rides_into, .. } = item { rides_into } else { None };
         self.window.push(Entry {
             class,
             lane,
             nanos,
             batchable,
-            ends_run: false,
+
             rides_into,
             behind,
             rolling_hash,
@@ -278,9 +288,19 @@ impl Lowerer {
         self.tracked.push(|| Tracked { long, place: Place::default() })
     }
 
-    /// Says that the program will come to this point again, so that a graph should end here.
-    pub(crate) fn end_run(&mut self) {
-        self.window.last_mut().into_iter().for_each(|last| last.ends_run = true);
+    #[inline(always)]
+    fn describe(&self, item: Item) -> (Option<ClassId>, Lane, Option<Nanos>) {
+        match item {
+            Item::Launch { class, lane, .. } => (Some(class), lane, self.timings.estimate(class)),
+            Item::Other { lane, nanos, .. } => (None, lane, Some(nanos)),
+        }
+    }
+
+    /// Whether long launches of this class could share a grid.
+    fn may_merge(&self, class: Option<ClassId>, nanos: Option<Nanos>) -> bool {
+        self.batching == Batching::MergedAndGraphs
+            && nanos.is_some()
+            && class.is_some_and(|id| self.timings.class(id).kernel.merge_limit > 1)
     }
 
     fn is_brief(&self, nanos: Option<Nanos>) -> bool {

@@ -3,6 +3,7 @@
 //! Each stream has a vector clock: for every stream, the last position known to precede its tail.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use smallvec::SmallVec;
 
@@ -12,6 +13,14 @@ use super::{Form, Lane, Lowered, Nanos, TINY_NANOS, UNKNOWN_NANOS, Unit};
 const MAX_UNMARKED: u64 = 64;
 
 pub(crate) const MAX_STREAMS: usize = 16;
+/// After the pool's: one for uploads, one for downloads and two for urgent work.
+pub(crate) const SPECIAL_STREAMS: usize = 4;
+/// The largest pool that leaves room for those.
+pub(crate) const MAX_POOL: usize = MAX_STREAMS - SPECIAL_STREAMS;
+
+pub(crate) fn is_urgent_stream(stream: usize, pool: usize) -> bool {
+    stream >= pool + 2
+}
 
 type Clock = [u64; MAX_STREAMS];
 
@@ -83,8 +92,8 @@ pub(crate) struct Streams {
 }
 
 impl Streams {
-    pub(super) fn new(pool: usize, copy_streams: bool) -> Self {
-        let count = pool + 2 * usize::from(copy_streams);
+    pub(super) fn new(pool: usize, special_streams: bool) -> Self {
+        let count = pool + SPECIAL_STREAMS * usize::from(special_streams);
         let stream = |_| Stream {
             flights: VecDeque::new(),
             clock: Clock::default(),
@@ -162,10 +171,13 @@ impl Streams {
         let target = match lane {
             Lane::Upload if self.count() > self.pool => self.pool,
             Lane::Download if self.count() > self.pool => self.pool + 1,
+            Lane::Urgent if self.count() > self.pool => {
+                self.choose(self.pool + 2..self.count(), &unfinished, ready)
+            }
             _ => self
                 .express_stream(ready)
                 .filter(|_| express)
-                .unwrap_or_else(|| self.choose(&unfinished, ready)),
+                .unwrap_or_else(|| self.choose(0..self.pool, &unfinished, ready)),
         };
 
         let mut clock = self.streams[target].clock;
@@ -208,6 +220,15 @@ impl Streams {
         place
     }
 
+    /// The streams and positions that a placed unit follows other than through one another.
+    pub(super) fn direct_predecessors(&self, unit: &Unit) -> impl Iterator<Item = (usize, u64)> {
+        let previous = unit.position - 1;
+        let mut clocks =
+            unit.waits.iter().map(|&(stream, at)| &self.streams[stream].flight(at).clock);
+        let is_implied = previous == 0 || clocks.any(|clock| clock[unit.stream] >= previous);
+        unit.waits.iter().copied().chain((!is_implied).then_some((unit.stream, previous)))
+    }
+
     /// If so, another express unit follows all unfinished work, whatever it depends on.
     pub(super) fn only_express_is_busy(&self) -> bool {
         let express = self.express_stream(self.now);
@@ -226,17 +247,17 @@ impl Streams {
             .then_some(index as usize)
     }
 
-    fn choose(&self, predecessors: &[(usize, u64)], ready: Nanos) -> usize {
+    fn choose(&self, among: Range<usize>, predecessors: &[(usize, u64)], ready: Nanos) -> usize {
         let free_at = |stream: usize| self.streams[stream].free_at(self.now);
         let tails = predecessors.iter().filter(|&&(stream, position)| {
-            stream < self.pool && self.streams[stream].issued == position
+            among.contains(&stream) && self.streams[stream].issued == position
         });
         let continued = tails.map(|&(stream, _)| stream).max_by_key(|&stream| free_at(stream));
-        let idle = || (0..self.pool).find(|&stream| self.streams[stream].is_idle());
+        let idle = || among.clone().find(|&stream| self.streams[stream].is_idle());
         // Among streams that would not delay the unit, the busiest leaves the others for work that
         // can start sooner.
         let least_delay = || {
-            (0..self.pool).min_by_key(|&stream| {
+            among.clone().min_by_key(|&stream| {
                 (free_at(stream).max(ready), std::cmp::Reverse(free_at(stream)))
             })
         };

@@ -16,12 +16,17 @@ impl Bench {
 
     fn launch(&mut self, kernel: u32, nanos: Nanos, deps: &[Seq]) -> Seq {
         let class = self.lowerer.classify(
-            KernelTraits { id: KernelId(kernel), merge_limit: 64, can_fault: false },
+            KernelTraits {
+                id: KernelId(kernel),
+                origin: Origin::Language,
+                merge_limit: 64,
+                can_fault: false,
+            },
             &[256],
             [nanos].into_iter(),
         );
         self.lowerer.observe(&Sample::Launch(class), nanos);
-        let seq = self.lowerer.push(Item::Launch { class, fingerprint: 0 }, deps);
+        let seq = self.lowerer.push(Item::Launch { class, lane: Lane::Pool, fingerprint: 0 }, deps);
         if self.lowerer.window_is_full() {
             self.lower(Flush::No);
         }

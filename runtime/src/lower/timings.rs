@@ -10,7 +10,7 @@ use crate::ir::KernelId;
 
 pub(crate) type Nanos = u64;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct ClassId(pub(super) u32);
 
 /// Launches between samples. Timing costs a few microseconds, which a long launch does not notice.
@@ -18,10 +18,27 @@ const SAMPLE_LONG_EVERY: u32 = 8;
 const SAMPLE_BRIEF_EVERY: u32 = 512;
 const SMALL_ITEMS: u64 = 8192;
 
+/// Where the code of a launch comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Origin {
+    Language,
+    Foreign,
+    /// A closure that makes any calls.
+    Native,
+}
+
+impl Origin {
+    /// Whether a node of a graph can be patched to it.
+    pub(super) fn is_kernel(self) -> bool {
+        self != Self::Native
+    }
+}
+
 /// What batching must know of a kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct KernelTraits {
     pub(crate) id: KernelId,
+    pub(crate) origin: Origin,
     /// The most launches that one merged launch holds.
     pub(crate) merge_limit: u16,
     pub(crate) can_fault: bool,

@@ -8,6 +8,7 @@
 #![forbid(unsafe_code)]
 
 mod chunks;
+mod program;
 mod stale;
 
 use smallvec::smallvec;
@@ -16,6 +17,7 @@ use crate::ir::{Access, Accesses, Action, BufferId, Deps, Launch, Mode, NodeId, 
 use crate::kernel::Binding;
 use crate::kernel::abi::TAG;
 use crate::region::{Region, RegionMap, Shape};
+pub(crate) use program::{Program, RecordedLaunch};
 use stale::StaleBoxes;
 
 /// Ordinary host memory moves in pieces of this size, so that staging overlaps the transfer.
@@ -96,15 +98,17 @@ impl Planner {
         }
     }
 
-    /// Enters a buffer whose host copy is current.
+    /// Enters a buffer whose content is in `home` alone.
     pub(crate) fn add_buffer(
         &mut self,
         buffer: BufferId,
         shape: Shape,
+        home: Space,
         zeroed: bool,
         pinned: bool,
     ) {
-        let initial = Replicas { by_space: [Replica::Current, Replica::Stale], pristine: zeroed };
+        let mut initial = Replicas { by_space: [Replica::Stale; 2], pristine: zeroed };
+        initial.by_space[home as usize] = Replica::Current;
         buffer.store(
             &mut self.buffers,
             BufferState { replicas: RegionMap::new(shape, initial), pinned, misled: Vec::new() },
@@ -123,9 +127,11 @@ impl Planner {
                     *action = Action::Join;
                 }
             },
-            Action::Prefetch => self.plan_on_device(task, accesses, None, deps),
+            Action::Prefetch | Action::Replay(_) | Action::Guard(_, Space::Device) => {
+                self.plan_on_device(task, accesses, None, deps)
+            }
             // The host worker itself zeroes what a host task discards.
-            Action::HostTask(_) | Action::Guard(_) => {
+            Action::HostTask(_) | Action::Guard(_, Space::Host) => {
                 for access in accesses {
                     if access.mode.reads() {
                         self.fetch(access, Space::Host, deps);

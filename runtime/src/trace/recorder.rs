@@ -70,7 +70,7 @@ impl Recorder {
         (storage.name(), storage.describe(&Region::of(part, storage.shape)))
     }
 
-    /// `action` is `None` for a submitted launch.
+    /// `action` is `None` for a launch of the kernel language.
     pub(crate) fn add_task(
         &mut self,
         id: NodeId,
@@ -81,19 +81,16 @@ impl Recorder {
         let kind = match action {
             None => StepKind::Kernel,
             Some(action) => match action {
-                Action::Launch(_) => StepKind::Chunk,
+                Action::Launch(_) if id.is_inserted() => StepKind::Chunk,
+                Action::Launch(_) | Action::Replay(_) => StepKind::Kernel,
                 Action::Prefetch => StepKind::Empty,
                 Action::HostTask(_) => StepKind::HostTask,
-                Action::Guard(_) => StepKind::Guard,
+                Action::Guard(..) => StepKind::Guard,
                 Action::Refuse(_) => StepKind::Refused,
                 Action::CopyTo(Space::Device) => StepKind::Upload,
                 Action::CopyTo(Space::Host) => StepKind::Download,
                 Action::Zero => StepKind::Zero,
-                Action::ClearError
-                | Action::Join
-                | Action::Boundary
-                | Action::Fence(_)
-                | Action::Release => return,
+                Action::ClearError | Action::Join | Action::Fence(_) | Action::Release => return,
             },
         };
         if self.is_full() {

@@ -30,7 +30,7 @@ impl Rig {
     /// The seed picks the simulator's interleaving and its number of streams.
     pub(crate) fn seeded(target: Target, seed: u64) -> Self {
         report_progress(format!("with seed {seed}"));
-        let streams = [8, 2, 14, 3, 8, 1, 5][seed as usize % 7];
+        let streams = [8, 2, 12, 3, 8, 1, 5][seed as usize % 7];
         Self::build(target, Runtime::builder(), Simulator::new(seed).streams(streams))
     }
 

@@ -1,14 +1,15 @@
 //! Compiles kernels with NVRTC, which needs no GPU.
 
 use std::ffi::{CStr, CString};
-use std::path::{Path, PathBuf};
+
 use std::sync::OnceLock;
 
 use cudarc::nvrtc::{result, sys};
-use libloading::Library;
 
 use super::cache::Cache;
+use super::{library, signature};
 use crate::error::{Error, ErrorKind, Result};
+use crate::foreign::Binary;
 use crate::kernel::abi::{KernelDef, Translation};
 use crate::kernel::program::program_text;
 use crate::settings;
@@ -19,28 +20,23 @@ const LIBRARY_NAMES: [&str; 2] = ["libnvrtc.so.13", "libnvrtc.so.12"];
 pub(crate) struct Compiler {
     /// As the driver counts versions.
     pub(super) version: i32,
-    options: Vec<String>,
+    architecture: i32,
     cache: Option<Cache>,
 }
 
-/// Loads NVRTC from the loader's path or from a CUDA installation, and keeps it loaded.
+/// Loads NVRTC from the loader's path or from a CUDA installation.
 fn load_nvrtc() -> bool {
-    static LOADED: OnceLock<Option<Vec<Library>>> = OnceLock::new();
-    // SAFETY: these are NVIDIA's libraries, whose initialisers have no preconditions.
-    let open = |path: &Path| unsafe { Library::new(path) }.ok();
-    let from_folder = |folder: PathBuf| {
-        let nvrtc = LIBRARY_NAMES.iter().find_map(|name| open(&folder.join(name)))?;
+    static LOADED: OnceLock<bool> = OnceLock::new();
+    *LOADED.get_or_init(|| {
+        let Some(folder) = library::find(&LIBRARY_NAMES) else { return false };
         // NVRTC opens this companion by name, which finds it only if it is already loaded.
-        let siblings = std::fs::read_dir(&folder).into_iter().flatten().flatten();
-        let builtins = siblings.filter(|entry| {
-            entry.file_name().to_string_lossy().starts_with("libnvrtc-builtins.so.")
-        });
-        Some(builtins.filter_map(|entry| open(&entry.path())).chain([nvrtc]).collect())
-    };
-    let installed = settings::cuda_roots().flat_map(|root| [root.join("lib64"), root.join("lib")]);
-    LOADED
-        .get_or_init(|| std::iter::once(PathBuf::new()).chain(installed).find_map(from_folder))
-        .is_some()
+        for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+            if entry.file_name().to_string_lossy().starts_with("libnvrtc-builtins.so.") {
+                library::open(&entry.path());
+            }
+        }
+        true
+    })
 }
 
 impl Compiler {
@@ -55,53 +51,111 @@ impl Compiler {
         if !found {
             return Err(ErrorKind::NoCompiler.into());
         }
-        // Rust never fuses a multiplication with an addition, and the back ends must agree.
-        let options = vec![
-            format!("--gpu-architecture=sm_{architecture}"),
-            "--fmad=false".into(),
-            "--std=c++17".into(),
-        ];
-        Ok(Self {
-            version: major * 1000 + minor * 10,
-            options,
-            cache: settings::kernel_cache().map(Cache::new),
-        })
+        let cache = settings::kernel_cache().map(Cache::new);
+        Ok(Self { version: major * 1000 + minor * 10, architecture, cache })
     }
 
     /// The kernel's cubin, from the disk cache if it is there.
     pub(crate) fn compile(&self, def: &KernelDef, translation: &Translation) -> Result<Vec<u8>> {
-        let source = program_text(def.rank, translation);
-        let build = || {
-            self.run_nvrtc(&source)
-                .map_err(|log| Error::from(ErrorKind::Compile { kernel: def.name, log }))
-        };
-        match &self.cache {
-            Some(cache) => {
-                cache.get_or_build(&format!("{} {:?}\n{source}", self.version, self.options), build)
-            }
-            None => build(),
-        }
+        // Rust never fuses a multiplication with an addition, and the back ends must agree.
+        self.build(def.name, &program_text(def.rank, translation), &["--fmad=false"])
     }
 
-    fn run_nvrtc(&self, source: &str) -> Result<Vec<u8>, String> {
-        let source = CString::new(source).map_err(|error| error.to_string())?;
-        let program = result::create_program(&source, None).map_err(|error| error.to_string())?;
-        // SAFETY: the program lives until it is destroyed here, and the cubin's buffer has the size
-        // that NVRTC asks for.
-        unsafe {
-            let cubin = result::compile_program(program, &self.options).and_then(|()| {
-                let mut size = 0;
-                sys::nvrtcGetCUBINSize(program, &mut size).result()?;
-                let mut cubin = vec![0u8; size];
-                sys::nvrtcGetCUBIN(program, cubin.as_mut_ptr().cast()).result()?;
-                Ok(cubin)
-            });
-            let cubin = cubin.map_err(|error| match result::get_program_log(program) {
-                Ok(log) => format!("{error}: {}", CStr::from_ptr(log.as_ptr()).to_string_lossy()),
-                Err(_) => error.to_string(),
-            });
-            let _ = result::destroy_program(program);
-            cubin
-        }
+    /// The cubin that passes on the status of native commands.
+    pub(crate) fn compile_status(&self) -> Result<Vec<u8>> {
+        let source = concat!(include_str!("../../kernel/header.cu"), include_str!("status.cu"));
+        self.build("status", source, &[])
+    }
+
+    /// A user's CUDA C++. The toolkit's headers are found if it is installed.
+    pub(crate) fn compile_foreign(
+        &self,
+        source: &str,
+        name: &str,
+        options: &[&str],
+    ) -> Result<Binary> {
+        let headers = settings::cuda_roots()
+            .flat_map(|root| [root.join("include"), root.join("include/cccl")]);
+        let includes: Vec<_> = headers
+            .filter(|folder| folder.is_dir())
+            .map(|folder| format!("-I{}", folder.display()))
+            .collect();
+        let options: Vec<_> =
+            options.iter().copied().chain(includes.iter().map(String::as_str)).collect();
+        // A header may change without the cache knowing.
+        let cache = self
+            .cache
+            .as_ref()
+            .filter(|_| !source.contains("include") && options.len() == includes.len());
+        let (source, expressions) = signature::probe(source, name);
+        let built = self.build_with(cache, name, &source, &options, &expressions)?;
+        let mut parts = built.splitn(3, |&byte| byte == 0);
+        let mut text = || String::from_utf8_lossy(parts.next().unwrap_or_default()).into_owned();
+        let (symbol, parameters) = (text(), Some(signature::decode(&text())));
+        Ok(Binary {
+            name: name.into(),
+            image: parts.next().unwrap_or_default().into(),
+            symbol,
+            parameters,
+        })
+    }
+
+    fn build(&self, kernel: &str, source: &str, options: &[&str]) -> Result<Vec<u8>> {
+        self.build_with(self.cache.as_ref(), kernel, source, options, &[])
+    }
+
+    /// The symbol of each expression with a zero byte after it, then the cubin.
+    fn build_with(
+        &self,
+        cache: Option<&Cache>,
+        kernel: &str,
+        source: &str,
+        options: &[&str],
+        expressions: &[String],
+    ) -> Result<Vec<u8>> {
+        let architecture = format!("--gpu-architecture=sm_{}", self.architecture);
+        let options = [&[&*architecture, "--std=c++17"], options].concat();
+        let build = || {
+            run_nvrtc(source, &options, expressions)
+                .map_err(|log| Error::from(ErrorKind::Compile { kernel: kernel.into(), log }))
+        };
+        let inputs = || format!("{} {options:?} {expressions:?}\n{source}", self.version);
+        cache.map_or_else(build, |cache| cache.get_or_build(&inputs(), build))
+    }
+}
+
+fn run_nvrtc(source: &str, options: &[&str], expressions: &[String]) -> Result<Vec<u8>, String> {
+    let c_string = |text: &str| CString::new(text).map_err(|error| error.to_string());
+    let expressions: Vec<_> =
+        expressions.iter().map(|text| c_string(text)).collect::<Result<_, _>>()?;
+    // cudarc would panic on a zero byte in an option.
+    options.iter().try_for_each(|option| c_string(option).map(drop))?;
+    let source = c_string(source)?;
+    let program = result::create_program(&source, None).map_err(|error| error.to_string())?;
+    // SAFETY: the program, which owns the symbols, lives until it is destroyed here, and the cubin's
+    // buffer has the size that NVRTC asks for.
+    unsafe {
+        let compile = || -> Result<Vec<u8>, result::NvrtcError> {
+            for expression in &expressions {
+                sys::nvrtcAddNameExpression(program, expression.as_ptr()).result()?;
+            }
+            result::compile_program(program, options)?;
+            let (mut built, mut symbol, mut size) = (Vec::new(), std::ptr::null(), 0);
+            for expression in &expressions {
+                sys::nvrtcGetLoweredName(program, expression.as_ptr(), &mut symbol).result()?;
+                built.extend(CStr::from_ptr(symbol).to_bytes_with_nul());
+            }
+            sys::nvrtcGetCUBINSize(program, &mut size).result()?;
+            let start = built.len();
+            built.resize(start + size, 0);
+            sys::nvrtcGetCUBIN(program, built[start..].as_mut_ptr().cast()).result()?;
+            Ok(built)
+        };
+        let built = compile().map_err(|error| match result::get_program_log(program) {
+            Ok(log) => format!("{error}: {}", CStr::from_ptr(log.as_ptr()).to_string_lossy()),
+            Err(_) => error.to_string(),
+        });
+        let _ = result::destroy_program(program);
+        built
     }
 }

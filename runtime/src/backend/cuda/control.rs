@@ -7,7 +7,7 @@ use cudarc::driver::sys;
 
 use super::STREAMS;
 use super::driver::cu;
-use crate::backend::{SERIALS_PER_STREAM, Transfer};
+use crate::backend::{Failure, SERIALS_PER_STREAM, Transfer};
 use crate::error::Result;
 use crate::kernel::abi::Fault;
 
@@ -19,6 +19,9 @@ const COUNTER_WORDS: usize = 64;
 /// The device's words: the counters, the bases, then a claim for each serial.
 const BASES_AT: usize = STREAMS * COUNTER_WORDS;
 const CLAIMS_AT: usize = BASES_AT + BASE_WORDS;
+
+/// The fault that `status.cu` reports.
+const STATUS_CODE: u32 = !0;
 
 /// Between the streams' flags.
 const CACHE_LINE: usize = 64;
@@ -33,6 +36,12 @@ pub(super) struct LaunchParameter {
     counters: u64,
     counted: u32,
     brief: u32,
+}
+
+impl LaunchParameter {
+    pub(super) fn with_brief(self, brief: bool) -> Self {
+        Self { brief: brief.into(), ..self }
+    }
 }
 
 /// `AbRoundTrip`.
@@ -158,7 +167,7 @@ impl Control {
     /// # Safety
     /// The launch with this serial must be one that can fault, and have finished on `stream`.
     #[inline]
-    pub(super) unsafe fn take_fault(&self, serial: u32, stream: sys::CUstream) -> Option<Fault> {
+    pub(super) unsafe fn take_fault(&self, serial: u32, stream: sys::CUstream) -> Option<Failure> {
         // SAFETY: the serial is within the log, and no kernel has it until its stream reuses it,
         // which is after the claim's reset.
         unsafe {
@@ -168,7 +177,10 @@ impl Control {
             entry.write_volatile(Entry::default());
             // This fails only with the context, which the next poll reports.
             let _ = cu!(cuMemsetD32Async(self.word(CLAIMS_AT + serial as usize), 0, 1, stream));
-            Some(Fault::from_device(code, details))
+            Some(match code {
+                STATUS_CODE => Failure::Status(details[0] as i32),
+                _ => Fault::from_device(code, details).into(),
+            })
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;
 
+use cudarc::driver::DriverError;
 use cudarc::driver::sys::{self, CUresult};
 
 use crate::error::{Error, ErrorKind, Result};
@@ -55,6 +56,10 @@ fn error(call: &'static str, status: CUresult) -> Error {
         false => ErrorKind::Device { call, message },
     }
     .into()
+}
+
+pub(super) fn from_cudarc(failure: DriverError) -> Error {
+    error("a call through cudarc", failure.0)
 }
 
 pub(super) fn version_text(version: i32) -> String {

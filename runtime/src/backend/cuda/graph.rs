@@ -1,20 +1,23 @@
-//! An instantiated CUDA graph of kernels, patched where its arguments change.
+//! An instantiated CUDA graph. Kernels are nodes of ours, which can be patched; the rest is captured.
 
 use std::ffi::c_void;
 use std::ptr::{null, null_mut};
 
-use cudarc::driver::sys;
+use cudarc::driver::sys::{self, CUgraphInstantiate_flags};
 
+use super::code::Code;
 use super::control::LaunchParameter;
 use super::driver::cu;
-use super::module::{Geometry, Module};
-use crate::backend::Call;
+use super::module::Geometry;
+use super::stream::Stream;
+use super::transfer;
+use crate::backend::{Call, GraphNode, NodeWork};
 use crate::error::Result;
 use crate::ir::KernelId;
 
-struct Node {
+/// A kernel's node, with its first call as the executable has it now.
+struct KernelNode {
     handle: sys::CUgraphNode,
-    /// As the executable has them now.
     kernel: KernelId,
     record: Vec<u64>,
 }
@@ -23,16 +26,24 @@ pub(super) struct Graph {
     /// Patching names nodes by their handles in this, so it must stay.
     graph: sys::CUgraph,
     executable: sys::CUgraphExec,
-    nodes: Vec<Node>,
-    /// A first node that stores the launch's first serial, if any kernel can fault. Patching it
+    kernels: Vec<KernelNode>,
+    /// A first node that stores the launch's first serial, if anything can fault. Patching it
     /// alone spares patching a serial into every node.
     begin: Option<(sys::CUgraphNode, sys::CUfunction)>,
     shared: LaunchParameter,
 }
 
+/// What later nodes must follow of an earlier one.
+#[derive(Clone)]
+struct Tail {
+    handles: Vec<sys::CUgraphNode>,
+    /// It is a brief kernel, which the next one may overlap.
+    overlaps: bool,
+}
+
 fn node_parameters(
-    Geometry { function, grid, block }: Geometry,
-    parameters: &mut [*mut c_void; 2],
+    Geometry { function, grid, block, shared_bytes }: Geometry,
+    parameters: &mut [*mut c_void],
 ) -> sys::CUDA_KERNEL_NODE_PARAMS {
     sys::CUDA_KERNEL_NODE_PARAMS {
         func: function,
@@ -42,7 +53,7 @@ fn node_parameters(
         blockDimX: block[0],
         blockDimY: block[1],
         blockDimZ: block[2],
-        sharedMemBytes: 0,
+        sharedMemBytes: shared_bytes,
         kernelParams: parameters.as_mut_ptr(),
         extra: null_mut(),
         kern: null_mut(),
@@ -51,80 +62,117 @@ fn node_parameters(
 }
 
 impl Graph {
-    /// With `overlap`, a kernel starts while its predecessors end, and waits for them on the device.
+    /// With `overlap`, a brief kernel starts while its predecessors end, and waits for them on the
+    /// device.
     pub(super) fn build(
-        modules: &[Option<Module>],
-        calls: &[Call<'_>],
-        edges: &[(u32, u32)],
+        codes: &[Code],
+        lanes: &mut [Stream],
+        (nodes, edges): (&[GraphNode<'_>], &[(u32, u32)]),
         shared: LaunchParameter,
         overlap: bool,
     ) -> Result<Self> {
-        // SAFETY: the driver copies the parameters, and the edge arrays have the length given.
+        // SAFETY: the call has no preconditions.
+        let graph = unsafe { cu!(cuGraphCreate(=> 0)) }?;
+        let mut built =
+            Self { graph, executable: null_mut(), kernels: Vec::new(), begin: None, shared };
+        let code = |node: &GraphNode<'_>| match node.work {
+            NodeWork::Launches(calls) => Some(&codes[calls[0].kernel.index()]),
+            NodeWork::Zero(_) => None,
+        };
+        // Any node of a graph with a foreign kernel may be patched to one.
+        let overlap =
+            overlap && !nodes.iter().any(|node| matches!(code(node), Some(Code::Foreign(_))));
+
+        let mut start = Tail { handles: Vec::new(), overlaps: overlap };
+        if let Some(function) = nodes.iter().find_map(|node| code(node)?.begin()) {
+            let handle =
+                built.with_begin_parameters(function, 0, |node| built.add(node, &[], false))?;
+            start.handles.push(handle);
+            built.begin = Some((handle, function));
+        }
+        let mut before = vec![Vec::new(); nodes.len()];
+        edges.iter().for_each(|&(from, to)| before[to as usize].push(from as usize));
+        let (mut tails, mut has_captured) = (Vec::<Tail>::new(), false);
+        for (node, before) in nodes.iter().zip(before) {
+            let before = || {
+                before.iter().map(|&node| &tails[node]).chain(before.is_empty().then_some(&start))
+            };
+            let mut after: Vec<_> =
+                before().flat_map(|tail| tail.handles.iter().copied()).collect();
+            // A command that enqueued nothing has passed on the nodes before it.
+            after.sort_unstable();
+            after.dedup();
+            let overlaps =
+                overlap && node.is_brief && code(node).is_some_and(Code::can_start_early);
+            let handles = match (node.work, code(node)) {
+                (
+                    NodeWork::Launches(calls),
+                    Some(code @ (Code::Translated(_) | Code::Foreign(_))),
+                ) => {
+                    let starts_early = overlaps && before().all(|tail| tail.overlaps);
+                    let add = |node: &_| built.add(node, &after, starts_early);
+                    let handle = built.with_parameters(code, calls, node.is_brief, add)?;
+                    let Call { kernel, record, .. } = calls[0];
+                    built.kernels.push(KernelNode { handle, kernel, record: record.to_vec() });
+                    vec![handle]
+                }
+                (work, code) => {
+                    has_captured = true;
+                    let lane = lanes[node.lane].native()?;
+                    // SAFETY: this is only captured, and runs under the contract of `launch`.
+                    lane.capture(graph, &after, || unsafe {
+                        match (work, code) {
+                            (NodeWork::Zero(span), _) => transfer::zero(lane.raw(), span),
+                            (NodeWork::Launches(calls), Some(Code::Native(status))) => {
+                                lane.run(&calls[0], status.as_ref(), shared)
+                            }
+                            _ => unreachable!("only loaded code is launched"),
+                        }
+                    })?
+                }
+            };
+            tails.push(Tail { handles, overlaps });
+        }
+        let priorities = CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
+        let flags = if has_captured { priorities.0.into() } else { 0 };
+        // SAFETY: every capture has ended.
+        built.executable = unsafe { cu!(cuGraphInstantiateWithFlags(=> graph, flags)) }?;
+        Ok(built)
+    }
+
+    fn add(
+        &self,
+        node: &sys::CUDA_KERNEL_NODE_PARAMS,
+        after: &[sys::CUgraphNode],
+        starts_early: bool,
+    ) -> Result<sys::CUgraphNode> {
+        let mut edge =
+            sys::CUgraphEdgeData { from_port: 0, to_port: 0, type_: 0, reserved: [0; 5] };
+        if starts_early {
+            edge.from_port = sys::CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC as u8;
+            edge.type_ = sys::CUgraphDependencyType::CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC as u8;
+        }
+        // SAFETY: the driver copies the parameters, and each array holds the one edge.
         unsafe {
-            let graph = cu!(cuGraphCreate(=> 0))?;
-            let mut built =
-                Self { graph, executable: null_mut(), nodes: Vec::new(), begin: None, shared };
-            let add = |node: &sys::CUDA_KERNEL_NODE_PARAMS| cu!(cuGraphAddKernelNode_v2(=> graph, null(), 0, node));
-            for call in calls {
-                let handle = built.with_parameters(modules, call, add)?;
-                built.nodes.push(Node {
-                    handle,
-                    kernel: call.kernel,
-                    record: call.record.to_vec(),
-                });
+            let handle = cu!(cuGraphAddKernelNode_v2(=> self.graph, null(), 0, node))?;
+            for from in after {
+                cu!(cuGraphAddDependencies_v2(self.graph, from, &handle, &edge, 1))?;
             }
-            let handle = |index: u32| built.nodes[index as usize].handle;
-            let (mut from, mut to): (Vec<_>, Vec<_>) =
-                edges.iter().map(|&(from, to)| (handle(from), handle(to))).unzip();
-            if let Some(module) = calls
-                .iter()
-                .map(|call| super::module(modules, call))
-                .find(|module| module.can_fault)
-            {
-                let begin = built.with_begin_parameters(module.begin, 0, add)?;
-                let roots: Vec<_> = built
-                    .nodes
-                    .iter()
-                    .map(|node| node.handle)
-                    .filter(|node| !to.contains(node))
-                    .collect();
-                from.extend(roots.iter().map(|_| begin));
-                to.extend(roots);
-                built.begin = Some((begin, module.begin));
-            }
-            let mut edge =
-                sys::CUgraphEdgeData { from_port: 0, to_port: 0, type_: 0, reserved: [0; 5] };
-            if overlap {
-                edge.from_port = sys::CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC as u8;
-                edge.type_ =
-                    sys::CUgraphDependencyType::CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC as u8;
-            }
-            if !from.is_empty() {
-                let data = vec![edge; from.len()];
-                cu!(cuGraphAddDependencies_v2(
-                    graph,
-                    from.as_ptr(),
-                    to.as_ptr(),
-                    data.as_ptr(),
-                    from.len()
-                ))?;
-            }
-            built.executable = cu!(cuGraphInstantiateWithFlags(=> graph, 0))?;
-            Ok(built)
+            Ok(handle)
         }
     }
 
     fn with_parameters<R>(
         &self,
-        modules: &[Option<Module>],
-        call: &Call<'_>,
+        code: &Code,
+        calls: &[Call<'_>],
+        is_brief: bool,
         apply: impl FnOnce(&sys::CUDA_KERNEL_NODE_PARAMS) -> R,
     ) -> R {
-        let (module, calls) = (super::module(modules, call), std::slice::from_ref(call));
-        apply(&node_parameters(
-            module.geometry(calls),
-            &mut module.parameters(&self.shared, calls, &mut Vec::new()),
-        ))
+        let shared = self.shared.with_brief(is_brief);
+        code.with_parameters(&shared, calls, &mut Vec::new(), |geometry, parameters| {
+            apply(&node_parameters(geometry, parameters))
+        })
     }
 
     fn with_begin_parameters<R>(
@@ -134,7 +182,7 @@ impl Graph {
         apply: impl FnOnce(&sys::CUDA_KERNEL_NODE_PARAMS) -> R,
     ) -> R {
         let mut base = self.shared.base;
-        let geometry = Geometry { function, grid: [1; 3], block: [1; 3] };
+        let geometry = Geometry { function, grid: [1; 3], block: [1; 3], shared_bytes: 0 };
         apply(&node_parameters(
             geometry,
             &mut [(&raw mut base).cast(), (&raw mut first_serial).cast()],
@@ -144,11 +192,11 @@ impl Graph {
     /// Patches affect only later launches, so earlier ones may still be running.
     ///
     /// # Safety
-    /// As for any launch. The calls must fit the graph, as the back-end trait says.
+    /// As for any launch. The patches must fit the graph, as the back-end trait says.
     pub(super) unsafe fn launch(
         &mut self,
-        modules: &[Option<Module>],
-        calls: &[Call<'_>],
+        codes: &[Code],
+        patches: &[Call<'_>],
         first_serial: u32,
         stream: sys::CUstream,
     ) -> Result<()> {
@@ -160,12 +208,13 @@ impl Graph {
                     cu!(cuGraphExecKernelNodeSetParams_v2(executable, handle, node))
                 }
             };
-            for (index, call) in calls.iter().enumerate() {
-                let node = &mut self.nodes[index];
+            for (index, call) in patches.iter().enumerate() {
+                let node = &mut self.kernels[index];
                 if node.kernel != call.kernel || node.record != call.record {
                     node.kernel = call.kernel;
                     call.record.clone_into(&mut node.record);
-                    self.with_parameters(modules, call, patch(self.nodes[index].handle))?;
+                    let (code, patch) = (&codes[call.kernel.index()], patch(node.handle));
+                    self.with_parameters(code, std::slice::from_ref(call), true, patch)?;
                 }
             }
             if let Some((handle, function)) = self.begin {

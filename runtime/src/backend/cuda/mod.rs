@@ -5,34 +5,50 @@
 //! CUDA code in the process.
 
 mod cache;
+mod code;
 mod compiler;
 mod control;
 mod driver;
+mod foreign;
 mod graph;
+mod interop;
+mod library;
 mod module;
+mod native;
+mod signature;
+mod stream;
 mod transfer;
 
+use std::collections::VecDeque;
 use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
 
+use code::Code;
 pub(crate) use compiler::Compiler;
 use control::{BASE_WORDS, Control, Signal};
+pub use cudarc;
+pub use cudarc::driver::LaunchConfig;
 use cudarc::driver::sys::{self, CUdevice_attribute, CUevent_flags, CUresult};
 use driver::{check, cu};
 use graph::Graph;
+pub use interop::LentSlice;
+pub(crate) use interop::{CudaSlice, CudaStream, Marker, check_device, import};
+pub use library::load_cuda_library;
 use module::{Geometry, Module};
+pub use native::NativeStream;
 use rustc_hash::FxHashMap;
+use stream::Stream;
 
-use super::{Backend, Call, EventId, Expected, Kernel, Properties, Transfer};
+use super::{Backend, Call, EventId, Expected, Failure, GraphNode, Kernel, Properties, Transfer};
 use crate::error::{ErrorKind, Result};
+use crate::foreign::{Foreign, Interface};
 use crate::ir::{KernelId, Space};
-use crate::kernel::abi::Fault;
-use crate::lower::{Batching, GraphId, Nanos};
+use crate::lower::{Batching, GraphId, MAX_POOL, Nanos, SPECIAL_STREAMS, is_urgent_stream};
 use crate::region::Span;
 
 /// The driver has eight hardware queues by default; more streams would share them.
 const POOL_STREAMS: usize = 8;
-const STREAMS: usize = POOL_STREAMS + 2;
+const STREAMS: usize = POOL_STREAMS + SPECIAL_STREAMS;
 
 /// A reference to the primary context.
 struct Context {
@@ -58,16 +74,6 @@ impl Drop for Context {
     }
 }
 
-#[derive(Clone, Copy)]
-struct Stream {
-    /// Null until first used.
-    handle: sys::CUstream,
-    /// The last thing on it is a brief kernel, which the next one may overlap.
-    ends_in_brief_kernel: bool,
-    /// The last thing on it raises this.
-    signal: Option<Signal>,
-}
-
 struct Event {
     handle: sys::CUevent,
     /// Tells of completion about a microsecond before the driver does.
@@ -76,15 +82,20 @@ struct Event {
 
 pub(crate) struct Cuda {
     name: String,
+    ordinal: usize,
     /// Programmatic dependent launch, from compute capability 9.0: a kernel's blocks start while
     /// the one before it runs, and wait for it on the device. It hides a third of the gap between
     /// kernels, but waiting blocks take room, so it is only for brief ones.
     can_overlap: bool,
-    streams: [Stream; STREAMS],
+    streams: Vec<Stream>,
+    /// The streams that graphs are captured on.
+    lanes: Vec<Stream>,
     events: Vec<Event>,
-    graphs: FxHashMap<GraphId, Graph>,
-    graphs_built: usize,
-    modules: Vec<Option<Module>>,
+    /// With the word that holds each one's first serial.
+    graphs: FxHashMap<GraphId, (Graph, usize)>,
+    /// Longest unused first, since a destroyed graph may still be running.
+    free_base_words: VecDeque<usize>,
+    codes: Vec<Code>,
     control: Control,
     table: Vec<u64>,
     // Last, so that it is dropped last.
@@ -94,10 +105,6 @@ pub(crate) struct Cuda {
 // SAFETY: driver objects may be used from any thread whose current context is theirs, which `enter`
 // sees to, and `&mut self` keeps graph calls from running at once.
 unsafe impl Send for Cuda {}
-
-fn module<'a>(modules: &'a [Option<Module>], call: &Call<'_>) -> &'a Module {
-    modules[call.kernel.index()].as_ref().expect("only loaded kernels are launched")
-}
 
 impl Cuda {
     pub(crate) fn open(ordinal: usize) -> Result<(Self, Compiler)> {
@@ -117,15 +124,20 @@ impl Cuda {
             }
             let mut name = [0; 256];
             cu!(cuDeviceGetName(name.as_mut_ptr(), 255, device))?;
+            let streams = |pool: usize| {
+                let stream = |index| Stream::new(ordinal, is_urgent_stream(index, pool));
+                (0..pool + SPECIAL_STREAMS).map(stream).collect()
+            };
             let cuda = Self {
                 name: CStr::from_ptr(name.as_ptr()).to_string_lossy().into_owned(),
+                ordinal,
                 can_overlap: architecture >= 90,
-                streams: [Stream { handle: null_mut(), ends_in_brief_kernel: false, signal: None };
-                    STREAMS],
+                streams: streams(POOL_STREAMS),
+                lanes: streams(MAX_POOL),
                 events: Vec::new(),
                 graphs: FxHashMap::default(),
-                graphs_built: 0,
-                modules: Vec::new(),
+                free_base_words: (1..BASE_WORDS).collect(),
+                codes: Vec::new(),
                 control: Control::default(),
                 table: Vec::new(),
                 context: Context { device, handle: cu!(cuDevicePrimaryCtxRetain(=> device))? },
@@ -134,54 +146,8 @@ impl Cuda {
         }
     }
 
-    /// The stream, for something that is about to be put on it.
-    fn stream(&mut self, index: usize) -> Result<sys::CUstream> {
-        let stream = &mut self.streams[index];
-        (stream.ends_in_brief_kernel, stream.signal) = (false, None);
-        if stream.handle.is_null() {
-            // SAFETY: the call has no preconditions.
-            stream.handle = unsafe {
-                cu!(cuStreamCreate(=> sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32))
-            }?;
-        }
-        Ok(stream.handle)
-    }
-
     fn event(&self, event: EventId) -> sys::CUevent {
         self.events[event.0 as usize].handle
-    }
-
-    /// # Safety
-    /// The parameters must be those that `entry.cu` declares for the function, with valid addresses.
-    unsafe fn enqueue(
-        &mut self,
-        stream: usize,
-        Geometry { function, grid, block }: Geometry,
-        parameters: &mut [*mut c_void],
-        brief: bool,
-    ) -> Result<()> {
-        let overlap = self.can_overlap && brief && self.streams[stream].ends_in_brief_kernel;
-        let mut attribute = sys::CUlaunchAttribute {
-            id: sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-            pad: [0; 4],
-            value: sys::CUlaunchAttributeValue { programmaticStreamSerializationAllowed: 1 },
-        };
-        let config = sys::CUlaunchConfig {
-            gridDimX: grid[0],
-            gridDimY: grid[1],
-            gridDimZ: grid[2],
-            blockDimX: block[0],
-            blockDimY: block[1],
-            blockDimZ: block[2],
-            sharedMemBytes: 0,
-            hStream: self.stream(stream)?,
-            attrs: &mut attribute,
-            numAttrs: overlap.into(),
-        };
-        // SAFETY: a brief kernel waits for the one before it, and the caller vouches for the rest.
-        unsafe { cu!(cuLaunchKernelEx(&config, function, parameters.as_mut_ptr(), null_mut())) }?;
-        self.streams[stream].ends_in_brief_kernel = brief;
-        Ok(())
     }
 }
 
@@ -192,7 +158,7 @@ impl Backend for Cuda {
             compute: Space::Device,
             batching: Batching::MergedAndGraphs,
             streams: POOL_STREAMS,
-            is_gpu: true,
+            gpu: Some(self.ordinal),
             checks_races: false,
         }
     }
@@ -202,10 +168,18 @@ impl Backend for Cuda {
     }
 
     fn load(&mut self, id: KernelId, kernel: &Kernel) -> Result<()> {
-        self.modules.push(None);
+        self.codes.push(Code::Missing);
         self.control.prepare(kernel.translation.can_fault)?;
-        self.modules[id.index()] = Some(Module::load(kernel)?);
+        self.codes[id.index()] = Code::Translated(Module::load(kernel)?);
         Ok(())
+    }
+
+    fn load_foreign(&mut self, id: KernelId, foreign: &Foreign) -> Result<Interface> {
+        self.codes.push(Code::Missing);
+        let (code, interface) = foreign::load(foreign, self.context.device)?;
+        self.control.prepare(interface.can_fault)?;
+        self.codes[id.index()] = code;
+        Ok(interface)
     }
 
     fn allocate(&mut self, space: Space, bytes: usize) -> Result<u64> {
@@ -246,19 +220,26 @@ impl Backend for Cuda {
         calls: &[Call<'_>],
         expected: Expected,
     ) -> Result<()> {
-        let module = module(&self.modules, &calls[0]);
-        let geometry = module.geometry(calls);
-        let has_steps = calls[calls.len() - 1].after > 0;
-        let counted_blocks = if has_steps { geometry.grid.iter().product() } else { 0 };
+        let code = &self.codes[calls[0].kernel.index()];
         let mut shared = self.control.parameter(0, expected.brief);
+        if let Code::Native(status) = code {
+            // SAFETY: the contracts are the same.
+            return unsafe {
+                self.streams[stream].native()?.run(&calls[0], status.as_ref(), shared)
+            };
+        }
+        let has_steps = calls[calls.len() - 1].after > 0;
         if has_steps {
             shared = self.control.with_counters(shared, stream);
         }
-        let mut parameters = module.parameters(&shared, calls, &mut self.table);
-        // SAFETY: the module gave the parameters, and the caller vouches for the addresses.
-        unsafe { self.enqueue(stream, geometry, &mut parameters, expected.brief) }?;
-        self.control.count(stream, counted_blocks);
-        Ok(())
+        let overlap = self.can_overlap && expected.brief && code.can_start_early();
+        code.with_parameters(&shared, calls, &mut self.table, |geometry, parameters| {
+            let counted_blocks = if has_steps { geometry.grid.iter().product() } else { 0 };
+            // SAFETY: the code gave the parameters, and the caller vouches for the addresses.
+            unsafe { self.streams[stream].launch(geometry, parameters, overlap) }?;
+            self.control.count(stream, counted_blocks);
+            Ok(())
+        })
     }
 
     unsafe fn round_trip(
@@ -268,13 +249,22 @@ impl Backend for Cuda {
         call: Call<'_>,
         expected: Expected,
     ) -> Result<()> {
-        let module = module(&self.modules, &call);
-        let mut geometry = Geometry { function: module.round_trip, ..module.geometry(&[call]) };
         // SAFETY: the parameters are those of `ab_round_trip`, and the contracts are the same.
         unsafe {
-            if geometry.function.is_null() {
-                return super::round_trip_in_turn(self, stream, [upload, download], call, expected);
-            }
+            let mut geometry = match &self.codes[call.kernel.index()] {
+                Code::Translated(module) if !module.round_trip.is_null() => {
+                    Geometry { function: module.round_trip, ..module.geometry(&[call]) }
+                }
+                _ => {
+                    return super::round_trip_in_turn(
+                        self,
+                        stream,
+                        [upload, download],
+                        call,
+                        expected,
+                    );
+                }
+            };
             // Several blocks would all have to wait for the upload.
             let blocks: u32 = geometry.grid.iter().product();
             upload
@@ -291,7 +281,8 @@ impl Backend for Cuda {
                 call.record.as_ptr().cast(),
                 (&raw const trip).cast(),
             ];
-            self.enqueue(stream, geometry, &mut parameters.map(<*const c_void>::cast_mut), true)?;
+            let parameters = &mut parameters.map(<*const c_void>::cast_mut);
+            self.streams[stream].launch(geometry, parameters, self.can_overlap)?;
             self.control.count(stream, if blocks > 1 { blocks } else { 0 });
             self.streams[stream].signal = Some(signal);
         }
@@ -300,12 +291,12 @@ impl Backend for Cuda {
 
     unsafe fn copy(&mut self, stream: usize, transfer: Transfer) -> Result<()> {
         // SAFETY: the contracts are the same.
-        unsafe { transfer::copy(self.stream(stream)?, transfer) }
+        unsafe { transfer::copy(self.streams[stream].extend()?, transfer) }
     }
 
     unsafe fn zero(&mut self, stream: usize, span: Span) -> Result<()> {
         // SAFETY: the contracts are the same.
-        unsafe { transfer::zero(self.stream(stream)?, span) }
+        unsafe { transfer::zero(self.streams[stream].extend()?, span) }
     }
 
     fn create_event(&mut self, timed: bool) -> Result<EventId> {
@@ -323,12 +314,12 @@ impl Backend for Cuda {
     fn record(&mut self, stream: usize, event: EventId) -> Result<()> {
         self.events[event.0 as usize].signal = self.streams[stream].signal;
         // SAFETY: both objects live as long as `self`.
-        unsafe { cu!(cuEventRecord(self.event(event), self.stream(stream)?)) }
+        unsafe { cu!(cuEventRecord(self.event(event), self.streams[stream].extend()?)) }
     }
 
     fn wait(&mut self, stream: usize, event: EventId) -> Result<()> {
         // SAFETY: both objects live as long as `self`.
-        unsafe { cu!(cuStreamWaitEvent(self.stream(stream)?, self.event(event), 0)) }
+        unsafe { cu!(cuStreamWaitEvent(self.streams[stream].extend()?, self.event(event), 0)) }
     }
 
     fn query(&mut self, event: EventId) -> Result<bool> {
@@ -351,18 +342,29 @@ impl Backend for Cuda {
         Ok((milliseconds * 1e6) as Nanos)
     }
 
-    fn take_fault(&mut self, stream: usize, serial: u32) -> Option<Fault> {
+    fn take_fault(&mut self, stream: usize, serial: u32) -> Option<Failure> {
         // SAFETY: the executor asks only about finished launches of kernels that can fault.
         let fault = unsafe { self.control.take_fault(serial, self.streams[stream].handle) };
         self.streams[stream].ends_in_brief_kernel &= fault.is_none();
         fault
     }
 
-    fn build_graph(&mut self, id: GraphId, calls: &[Call<'_>], edges: &[(u32, u32)]) -> Result<()> {
-        // Far fewer graphs than words are ever cached or in flight.
-        self.graphs_built += 1;
-        let log = self.control.parameter(1 + self.graphs_built % (BASE_WORDS - 1), true);
-        self.graphs.insert(id, Graph::build(&self.modules, calls, edges, log, self.can_overlap)?);
+    fn build_graph(
+        &mut self,
+        id: GraphId,
+        nodes: &[GraphNode<'_>],
+        edges: &[(u32, u32)],
+    ) -> Result<()> {
+        // Keeping half the words unused gives destroyed graphs time to finish.
+        let limit = BASE_WORDS / 2;
+        if self.graphs.len() == limit {
+            return Err(ErrorKind::Limit { what: "graphs", limit, actual: limit + 1 }.into());
+        }
+        let (word, overlap) = (self.free_base_words[0], self.can_overlap);
+        let shared = self.control.parameter(word, true);
+        let graph = Graph::build(&self.codes, &mut self.lanes, (nodes, edges), shared, overlap)?;
+        self.free_base_words.pop_front();
+        self.graphs.insert(id, (graph, word));
         Ok(())
     }
 
@@ -370,31 +372,24 @@ impl Backend for Cuda {
         &mut self,
         stream: usize,
         id: GraphId,
-        calls: &[Call<'_>],
+        patches: &[Call<'_>],
         first_serial: u32,
     ) -> Result<()> {
-        let stream = self.stream(stream)?;
-        let graph = self.graphs.get_mut(&id).ok_or_else(super::no_graph)?;
+        let stream = self.streams[stream].extend()?;
+        let (graph, _) = self.graphs.get_mut(&id).ok_or_else(super::no_graph)?;
         // SAFETY: lowering reuses an id only for nodes that fit, and the contracts are the same.
-        unsafe { graph.launch(&self.modules, calls, first_serial, stream) }
+        unsafe { graph.launch(&self.codes, patches, first_serial, stream) }
     }
 
     fn destroy_graph(&mut self, id: GraphId) {
-        self.graphs.remove(&id);
+        self.free_base_words.extend(self.graphs.remove(&id).map(|(_, word)| word));
     }
 }
 
 impl Drop for Cuda {
     fn drop(&mut self) {
         self.context.make_current();
-        // SAFETY: these objects are ours, and nothing uses them again.
-        unsafe {
-            self.events.iter().for_each(|event| drop(cu!(cuEventDestroy_v2(event.handle))));
-            for stream in self.streams.iter().filter(|stream| !stream.handle.is_null()) {
-                // The reset of a fault's claim, or the end of a kernel that has signalled, may be left.
-                let _ = cu!(cuStreamSynchronize(stream.handle));
-                let _ = cu!(cuStreamDestroy_v2(stream.handle));
-            }
-        }
+        // SAFETY: the events are ours, and nothing uses them again.
+        self.events.iter().for_each(|event| drop(unsafe { cu!(cuEventDestroy_v2(event.handle)) }));
     }
 }

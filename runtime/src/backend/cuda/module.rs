@@ -37,6 +37,7 @@ pub(super) struct Geometry {
     pub(super) function: sys::CUfunction,
     pub(super) grid: [u32; 3],
     pub(super) block: [u32; 3],
+    pub(super) shared_bytes: u32,
 }
 
 impl Module {
@@ -93,7 +94,7 @@ impl Module {
         if calls.len() > 1 {
             (function, grid[2]) = (self.merged, calls.len() as u32);
         }
-        Geometry { function, grid, block: block.map(|threads| threads as u32) }
+        Geometry { function, grid, block: block.map(|threads| threads as u32), shared_bytes: 0 }
     }
 
     /// The parameter list, which points into `shared`, and into `calls` or, for a merged launch,

@@ -1,35 +1,34 @@
 //! The simulated device's streams, and its answers to the back-end calls.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
-use petgraph::graph::DiGraph;
-use petgraph::visit::{Dfs, Reversed, Walker};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
+use super::graph::Graph;
+use super::job::{Code, Job, Order};
 use super::races::{Actor, Clock, Races, join};
 use super::{SimulatedCall, Simulator};
-use crate::backend::host_launch::HostLaunch;
 use crate::backend::{
-    Backend, Call, EventId, Expected, Footprint, Kernel, MAX_STREAMS, Properties, Transfer,
-    host_memory,
+    Backend, Call, EventId, Expected, Failure, Footprint, GraphNode, Kernel, MAX_STREAMS,
+    Properties, Transfer, host_memory,
 };
 use crate::error::{Error, ErrorKind, Result};
+use crate::foreign::{Foreign, Interface};
 use crate::ir::{KernelId, Space};
-use crate::kernel::abi::{Fault, KernelDef};
-use crate::lower::{Batching, GraphId, Nanos};
+use crate::lower::{Batching, GraphId, Nanos, Origin};
 use crate::region::Span;
 
 /// What fresh memory holds, so that reading it too early shows.
 const GARBAGE: u8 = 0xA5;
 
 enum Operation {
-    /// In the order drawn for them.
-    Launches(Vec<HostLaunch>),
+    /// In the order drawn for them, and with what to add to their serials.
+    Jobs(Vec<Arc<Job>>, u32),
     Copy {
         destination: Span,
         source: Span,
     },
-    Zero(Span),
     Wait {
         stream: usize,
         operations: u64,
@@ -52,24 +51,16 @@ struct Record {
     nanos: Nanos,
 }
 
-struct Graph {
-    /// Whether it was built to report faults.
-    can_fault: bool,
-    /// Of each node.
-    ancestors: Vec<FxHashSet<usize>>,
-    /// Launches of one graph take turns.
-    last_launch: Option<Record>,
-}
-
 pub(super) struct Machine {
     simulator: Simulator,
     rng: fastrand::Rng,
-    /// With whether each can fault.
-    kernels: Vec<(&'static KernelDef, bool)>,
+    kernels: Vec<Code>,
     streams: [Stream; MAX_STREAMS],
     events: Vec<Option<Record>>,
-    graphs: FxHashMap<GraphId, Graph>,
-    faults: FxHashMap<u32, Fault>,
+    /// With the last launch of each, since launches of one graph take turns.
+    graphs: FxHashMap<GraphId, (Graph, Option<Record>)>,
+    last_native_graph: Option<Record>,
+    faults: FxHashMap<u32, Failure>,
     races: Races,
     lost: Option<Error>,
 }
@@ -83,6 +74,7 @@ impl Machine {
             streams: Default::default(),
             events: Vec::new(),
             graphs: FxHashMap::default(),
+            last_native_graph: None,
             faults: FxHashMap::default(),
             races: Races::default(),
             lost: None,
@@ -106,15 +98,15 @@ impl Machine {
         }
     }
 
-    fn check(&mut self, verdict: Result<(), String>) -> Result<()> {
+    fn check<T>(&mut self, verdict: Result<T, String>) -> Result<T> {
         verdict.map_err(|cause| {
             self.simulator.controls.lock().violations.push(cause.clone());
             self.lost.insert(ErrorKind::DeviceLost { cause }.into()).clone()
         })
     }
 
-    fn is_stalled(&self, launch: &HostLaunch) -> bool {
-        self.simulator.controls.lock().stalled.contains(&launch.def.name)
+    fn is_stalled(&self, job: &Job) -> bool {
+        self.simulator.controls.lock().stalled.contains(&job.name)
     }
 
     fn now(&self, stream: usize) -> Record {
@@ -154,43 +146,29 @@ impl Machine {
         self.check(verdict)
     }
 
-    /// `ancestors` holds, for each call, those that it is ordered after.
-    fn enqueue_launches(
+    fn enqueue_jobs(
         &mut self,
         stream: usize,
-        calls: &[Call<'_>],
-        ancestors: &[FxHashSet<usize>],
+        jobs: &[Arc<Job>],
+        order: &Order,
         first_serial: u32,
     ) -> Result<()> {
-        let mut launches: Vec<(u64, HostLaunch)> = Vec::new();
-        for (call, before) in calls.iter().zip(ancestors) {
-            let mut launch = HostLaunch::new(self.kernels[call.kernel.index()].0, call.record);
-            launch.serial += first_serial;
-            for &footprint in call.footprints {
-                self.access(stream, launch.def.name, launches.len(), footprint, |other| {
-                    before.contains(&other)
-                })?;
+        let mut timed: Vec<(u64, Arc<Job>)> = Vec::new();
+        for (member, job) in jobs.iter().enumerate() {
+            let follows = |other: usize| order.ancestors[member].contains(other);
+            for &footprint in &job.footprints {
+                self.access(stream, job.name, member, footprint, follows)?;
             }
-            let nanos = if self.is_stalled(&launch) {
-                1_000_000_000
-            } else {
-                4_000 + launch.items() as Nanos / 100
-            };
-            self.streams[stream].nanos += nanos;
-            // A random time after each ancestor's gives a random order that respects the edges.
-            let ready = before.iter().map(|&other| launches[other].0).max().unwrap_or(0);
-            launches.push((ready + self.rng.u64(1..1000), launch));
+            self.streams[stream].nanos +=
+                if self.is_stalled(job) { 1_000_000_000 } else { 4_000 + job.items as Nanos / 100 };
+            // A random time after each predecessor's gives a random order that respects the edges.
+            let ready = order.direct[member].iter().map(|&other| timed[other].0).max().unwrap_or(0);
+            timed.push((ready + self.rng.u64(1..1000), job.clone()));
         }
-        launches.sort_by_key(|&(time, _)| time);
-        self.enqueue(
-            stream,
-            Operation::Launches(launches.into_iter().map(|(_, launch)| launch).collect()),
-        );
+        timed.sort_by_key(|&(time, _)| time);
+        let jobs = timed.into_iter().map(|(_, job)| job).collect();
+        self.enqueue(stream, Operation::Jobs(jobs, first_serial));
         Ok(())
-    }
-
-    fn can_fault(&self, calls: &[Call<'_>]) -> bool {
-        calls.iter().any(|call| self.kernels[call.kernel.index()].1)
     }
 
     fn require(&mut self, holds: bool, violation: &str) -> Result<()> {
@@ -203,9 +181,7 @@ impl Machine {
             Some(Operation::Wait { stream, operations }) => {
                 self.streams[*stream].finished >= *operations
             }
-            Some(Operation::Launches(launches)) => {
-                !launches.iter().any(|launch| self.is_stalled(launch))
-            }
+            Some(Operation::Jobs(jobs, _)) => !jobs.iter().any(|job| self.is_stalled(job)),
             operation => operation.is_some(),
         };
         let ready: Vec<usize> = (0..MAX_STREAMS).filter(is_ready).collect();
@@ -213,15 +189,14 @@ impl Machine {
         // SAFETY: the enqueuing call's contract holds until the operation has finished.
         unsafe {
             match self.streams[stream].queue.pop_front() {
-                Some(Operation::Launches(launches)) => {
-                    for launch in launches {
-                        self.faults.extend(
-                            launch.run(launch.whole()).err().map(|fault| (launch.serial, fault)),
-                        );
+                Some(Operation::Jobs(jobs, first_serial)) => {
+                    for job in jobs {
+                        self.faults
+                            .extend(job.run().map(|fault| (first_serial + job.serial, fault)));
                     }
                 }
                 Some(Operation::Copy { destination, source }) => destination.copy_from(&source),
-                Some(Operation::Zero(span)) => span.zero(),
+
                 _ => {}
             }
         }
@@ -242,14 +217,22 @@ impl Backend for Machine {
             compute: Space::Device,
             batching: Batching::MergedAndGraphs,
             streams: self.simulator.streams,
-            is_gpu: false,
+            gpu: None,
             checks_races: true,
         }
     }
 
     fn load(&mut self, _: KernelId, kernel: &Kernel) -> Result<()> {
-        self.kernels.push((kernel.def, kernel.translation.can_fault));
+        let can_fault = kernel.translation.can_fault;
+        self.kernels.push(Code { def: Some(kernel.def), origin: Origin::Language, can_fault });
         self.begin(SimulatedCall::Load)
+    }
+
+    /// A CPU form can fail whether or not it has a status.
+    fn load_foreign(&mut self, _: KernelId, foreign: &Foreign) -> Result<Interface> {
+        self.kernels.push(Code { def: None, origin: foreign.origin(), can_fault: true });
+        self.begin(SimulatedCall::Load)?;
+        Ok(Interface { can_fault: true, ..Interface::declared(foreign) })
     }
 
     fn allocate(&mut self, _: Space, bytes: usize) -> Result<u64> {
@@ -279,12 +262,14 @@ impl Backend for Machine {
         } else {
             SimulatedCall::MergedLaunch
         })?;
+        let (code, mut order) = (self.kernels[calls[0].kernel.index()], Order::default());
         self.require(
-            calls.iter().all(|call| call.kernel == calls[0].kernel),
+            calls[1..].iter().all(|call| code.def.is_some() && call.kernel == calls[0].kernel),
             "a merged launch mixes kernels",
         )?;
-        let ancestors: Vec<_> = calls.iter().map(|call| (0..call.after.into()).collect()).collect();
-        self.enqueue_launches(stream, calls, &ancestors, 0)
+        calls.iter().for_each(|call| order.push(0..call.after.into()));
+        let jobs: Vec<_> = calls.iter().map(|call| Job::launch(code, call)).collect();
+        self.enqueue_jobs(stream, &jobs, &order, 0)
     }
 
     unsafe fn copy(
@@ -302,9 +287,9 @@ impl Backend for Machine {
 
     unsafe fn zero(&mut self, stream: usize, span: Span) -> Result<()> {
         self.begin(SimulatedCall::Copy)?;
-        self.access(stream, "a zeroing", 0, Footprint { span, writes: true }, |_| false)?;
-        self.enqueue(stream, Operation::Zero(span));
-        Ok(())
+        let mut order = Order::default();
+        order.push([]);
+        self.enqueue_jobs(stream, &[Job::zero(span)], &order, 0)
     }
 
     fn create_event(&mut self, _: bool) -> Result<EventId> {
@@ -338,25 +323,19 @@ impl Backend for Machine {
         Ok(self.recorded(end)?.nanos - self.recorded(start)?.nanos)
     }
 
-    fn take_fault(&mut self, _: usize, serial: u32) -> Option<Fault> {
+    fn take_fault(&mut self, _: usize, serial: u32) -> Option<Failure> {
         self.faults.remove(&serial)
     }
 
-    fn build_graph(&mut self, id: GraphId, calls: &[Call<'_>], edges: &[(u32, u32)]) -> Result<()> {
+    fn build_graph(
+        &mut self,
+        id: GraphId,
+        nodes: &[GraphNode<'_>],
+        edges: &[(u32, u32)],
+    ) -> Result<()> {
         self.begin(SimulatedCall::BuildGraph)?;
-        let mut graph = DiGraph::<(), ()>::from_edges(edges);
-        (graph.node_count()..calls.len()).for_each(|_| _ = graph.add_node(()));
-        let reversed = Reversed(&graph);
-        let ancestors_of = |node| {
-            Dfs::new(reversed, node)
-                .iter(reversed)
-                .skip(1)
-                .map(|node: petgraph::graph::NodeIndex| node.index())
-                .collect()
-        };
-        let ancestors = graph.node_indices().map(ancestors_of).collect();
-        let can_fault = self.can_fault(calls);
-        self.graphs.insert(id, Graph { can_fault, ancestors, last_launch: None });
+        let graph = self.check(Graph::build(&self.kernels, nodes, edges))?;
+        self.graphs.insert(id, (graph, None));
         Ok(())
     }
 
@@ -364,27 +343,30 @@ impl Backend for Machine {
         &mut self,
         stream: usize,
         id: GraphId,
-        calls: &[Call<'_>],
+        patches: &[Call<'_>],
         first_serial: u32,
     ) -> Result<()> {
         self.begin(SimulatedCall::LaunchGraph)?;
-        let mut graph = self.graphs.remove(&id).ok_or_else(crate::backend::no_graph)?;
-        let fits =
-            calls.len() == graph.ancestors.len() && (graph.can_fault || !self.can_fault(calls));
-        self.require(fits, "a graph was patched with nodes that do not fit it")?;
-        if let Some(previous) = graph.last_launch {
-            // Only the execution waits: the scheduler must not rely on it for its order.
-            self.enqueue(
-                stream,
-                Operation::Wait {
-                    stream: previous.stream,
-                    operations: previous.clock[previous.stream],
-                },
-            );
+        let (mut graph, last_launch) =
+            self.graphs.remove(&id).ok_or_else(crate::backend::no_graph)?;
+        if !patches.is_empty() {
+            self.check(graph.patch(&self.kernels, patches))?;
         }
-        self.enqueue_launches(stream, calls, &graph.ancestors, first_serial)?;
-        graph.last_launch = Some(self.now(stream));
-        self.graphs.insert(id, graph);
+        if let Some(Record { stream: other, clock, .. }) =
+            self.last_native_graph.filter(|_| graph.has_native)
+        {
+            let known = self.streams[stream].clock[other].max(self.races.host[other]);
+            self.require(known >= clock[other], "two graphs may use the lanes' state at once")?;
+        }
+        if let Some(Record { stream: other, clock, .. }) = last_launch {
+            // Only the execution waits: the scheduler must not rely on it for its order.
+            self.enqueue(stream, Operation::Wait { stream: other, operations: clock[other] });
+        }
+        self.enqueue_jobs(stream, &graph.jobs, &graph.order, first_serial)?;
+        if graph.has_native {
+            self.last_native_graph = Some(self.now(stream));
+        }
+        self.graphs.insert(id, (graph, Some(self.now(stream))));
         Ok(())
     }
 

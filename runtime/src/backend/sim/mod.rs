@@ -4,6 +4,8 @@
 //! advances only when it is polled, in an order drawn from a seed. Whatever the order, [`races`]
 //! reports conflicting accesses that no wait separates.
 
+mod graph;
+mod job;
 mod machine;
 mod races;
 
@@ -65,10 +67,10 @@ impl Simulator {
         Self { seed, streams: 8, compile: false, controls: Arc::default() }
     }
 
-    /// Sets the size of the stream pool, from 1 to 14. The default is 8, as on a GPU.
+    /// Sets the size of the stream pool, from 1 to 12. The default is 8, as on a GPU.
     #[must_use]
     pub fn streams(self, streams: usize) -> Self {
-        Self { streams: streams.clamp(1, super::MAX_STREAMS - 2), ..self }
+        Self { streams: streams.clamp(1, crate::lower::MAX_POOL), ..self }
     }
 
     /// Also compiles each kernel with NVRTC, which needs no GPU. Building the runtime then fails
@@ -79,6 +81,7 @@ impl Simulator {
     }
 
     /// Keeps kernels of this name from finishing until the result is dropped. They count as long.
+    /// All native commands are called `native`, and all foreign kernels `foreign`.
     pub fn stall(&self, kernel: &'static str) -> Stall {
         self.controls.lock().stalled.push(kernel);
         Stall { kernel, controls: self.controls.clone() }

@@ -1,12 +1,17 @@
 //! Makes the back-end calls for a lowered window.
 
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::{Device, Issued, IssuedUnit, MemoryOp, Payload, Pending};
-use crate::backend::{Call, EventId, Expected, Footprint, SERIALS_PER_STREAM, Transfer};
+use crate::backend::{
+    Call, EventId, Expected, Footprint, GraphNode, NodeWork, SERIALS_PER_STREAM, Transfer,
+};
 use crate::error::{ErrorKind, Result};
 use crate::exec::Counters;
+use crate::foreign::Closures;
 use crate::ir::Space;
 use crate::kernel::abi::TAG;
 use crate::lower::{Flush, Form, Nanos, Seq, Unit};
@@ -59,13 +64,17 @@ impl Device {
 
     /// Notes the unit on its stream, and gives its members consecutive serials.
     fn log(&mut self, unit: &Unit, members: &[u32]) -> u32 {
-        let log = &mut self.streams[unit.stream];
-        if log.next_serial + members.len() as u32 > SERIALS_PER_STREAM {
+        let (log, first) = (&mut self.streams[unit.stream], &self.window[members[0] as usize]);
+        let is_replay = matches!(first.payload, Payload::Replay);
+        let serials =
+            if is_replay { self.replays.serials_of(first.node) } else { members.len() } as u32;
+        if log.next_serial + serials > SERIALS_PER_STREAM {
             log.next_serial = 0;
         }
         let first_serial = unit.stream as u32 * SERIALS_PER_STREAM + log.next_serial;
-        log.next_serial += members.len() as u32;
-        log.units.push_back(IssuedUnit { instructions: members.len(), timing: None });
+        log.next_serial += serials;
+        let replay = is_replay.then_some(first_serial);
+        log.units.push_back(IssuedUnit { instructions: members.len(), replay, timing: None });
         log.instructions.extend(members.iter().zip(first_serial..).map(|(&index, serial)| {
             let Pending { node, seq, ref payload } = self.window[index as usize];
             let can_fault = matches!(payload, Payload::Launch { kernel, .. } if self.kernels[kernel.index()].traits.can_fault);
@@ -151,10 +160,11 @@ impl Device {
                     counters.launches += 1;
                     self.backend.launch(
                         stream,
-                        call(pending, &self.words, &self.footprints).as_slice(),
+                        call(pending, &self.words, &self.footprints, &self.closures).as_slice(),
                         expected,
                     )
                 }
+                Payload::Replay => self.run_replay(stream, pending.node, serial),
                 Payload::Memory(op) => match **op {
                     MemoryOp::Zero(span) => self.backend.zero(stream, span),
                     MemoryOp::Copy(transfer) => {
@@ -178,7 +188,10 @@ impl Device {
         let (mut transfers, mut launch) = ([None; 2], None);
         for pending in members.iter().map(|&index| &self.window[index as usize]) {
             match &pending.payload {
-                Payload::Launch { .. } => launch = call(pending, &self.words, &self.footprints),
+                Payload::Launch { .. } => {
+                    launch = call(pending, &self.words, &self.footprints, &self.closures)
+                }
+                Payload::Replay => unreachable!("only copies ride"),
                 Payload::Memory(op) => {
                     let MemoryOp::Copy(transfer) = **op else { unreachable!("only copies ride") };
                     count_transfer(&mut self.counters, &transfer);
@@ -214,7 +227,7 @@ impl Device {
         let mut calls: Vec<_> = members
             .iter()
             .map(|&index| {
-                call(&self.window[index as usize], &self.words, &self.footprints)
+                call(&self.window[index as usize], &self.words, &self.footprints, &self.closures)
                     .expect("only launches are batched")
             })
             .collect();
@@ -235,7 +248,8 @@ impl Device {
             return Ok(());
         };
         if let Some(edges) = edges {
-            self.backend.build_graph(*id, &calls, edges)?;
+            let node = |call| GraphNode { work: NodeWork::Launches(call), is_brief: true, lane: 0 };
+            self.backend.build_graph(*id, &Vec::from_iter(calls.chunks(1).map(node)), edges)?;
             counters.graphs_built += 1;
         }
         // SAFETY: as for a single launch; the graph has these members' edges.
@@ -281,10 +295,18 @@ fn call<'a>(
     pending: &Pending,
     all_words: &'a [u64],
     footprints: &'a Option<FxHashMap<Seq, Vec<Footprint>>>,
+    closures: &'a FxHashMap<Seq, Arc<Closures>>,
 ) -> Option<Call<'a>> {
     let Payload::Launch { kernel, words } = &pending.payload else { return None };
     let footprints = footprints.as_ref().map_or(&[][..], |all| &all[&pending.seq]);
-    Some(Call { kernel: *kernel, record: &all_words[words.clone()], footprints, after: 0 })
+    let closures = if closures.is_empty() { None } else { closures.get(&pending.seq) };
+    Some(Call {
+        kernel: *kernel,
+        record: &all_words[words.clone()],
+        footprints,
+        after: 0,
+        closures,
+    })
 }
 
 fn count_transfer(counters: &mut Counters, transfer: &Transfer) {

@@ -1,11 +1,15 @@
 //! Carries lowered windows out on a back end, and finds out when they have finished.
 
 mod issue;
+mod replay;
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Instant;
 
+pub(super) use replay::Replay;
+use replay::Replays;
 use rustc_hash::FxHashMap;
 
 use super::Counters;
@@ -14,10 +18,13 @@ use crate::api::Schedule;
 use crate::backend::null::Null;
 use crate::backend::{Backend, EventId, Footprint, Kernel, Transfer};
 use crate::error::{Error, ErrorKind, Result};
+use crate::foreign::{Closures, Foreign, Interface};
 use crate::ir::{KernelId, NodeId, Space};
 use crate::kernel::abi::{EXTENT, Translation};
 use crate::kernel::program::table_records;
-use crate::lower::{Batching, Item, KernelTraits, Lane, Lowered, Lowerer, Nanos, Sample, Seq};
+use crate::lower::{
+    Batching, Item, KernelTraits, Lane, Lowered, Lowerer, Nanos, Origin, Sample, Seq,
+};
 use crate::region::Span;
 
 /// Instructions on the device or in the window before the engine stops taking more.
@@ -45,9 +52,27 @@ pub(super) enum MemoryOp {
     Zero(Span),
 }
 
+impl MemoryOp {
+    fn item(&self) -> Item {
+        let (lane, nanos, rides_into) = match self {
+            Self::Zero(span) => (Lane::Pool, span.bytes() / MEMORY_BYTES_PER_NANO, None),
+            Self::Copy(Transfer { into, destination, source }) => {
+                let bytes = source.bytes();
+                let own_lane = if *into == Space::Device { Lane::Upload } else { Lane::Download };
+                let lane = if bytes <= SMALL_COPY_BYTES { Lane::Pool } else { own_lane };
+                let rides =
+                    bytes <= RIDER_BYTES && source.is_contiguous() && destination.is_contiguous();
+                (lane, bytes / LINK_BYTES_PER_NANO, rides.then_some(*into))
+            }
+        };
+        Item::Other { lane, nanos: CALL_NANOS + nanos as Nanos, rides_into }
+    }
+}
+
 enum Payload {
     Launch { kernel: KernelId, words: Range<usize> },
     Memory(Box<MemoryOp>),
+    Replay,
 }
 
 /// An instruction in the window.
@@ -67,6 +92,8 @@ struct Issued {
 
 struct IssuedUnit {
     instructions: usize,
+    /// Its first serial, if it is a replay.
+    replay: Option<u32>,
     timing: Option<(Sample, [EventId; 2])>,
 }
 
@@ -90,6 +117,11 @@ pub(super) struct Device {
     words: Vec<u64>,
     /// Of the window's launches, if the back end checks them.
     footprints: Option<FxHashMap<Seq, Vec<Footprint>>>,
+    /// Of the launches that have not retired.
+    closures: FxHashMap<Seq, Arc<Closures>>,
+    replays: Replays,
+    /// User code that is no longer needed, to be dropped outside the locks.
+    pub(super) spent: Vec<Box<dyn Send>>,
     streams: Vec<StreamLog>,
     /// Untimed, then timed.
     spare_events: [Vec<EventId>; 2],
@@ -102,10 +134,12 @@ pub(super) struct Device {
 impl Device {
     pub(super) fn new(backend: Box<dyn Backend>, schedule: Schedule) -> Self {
         let properties = backend.properties();
-        let copy_streams = properties.compute == Space::Device;
+        let special_streams = properties.compute == Space::Device;
         let lowerer = match schedule {
-            Schedule::Auto => Lowerer::new(properties.batching, properties.streams, copy_streams),
-            Schedule::Streams => Lowerer::new(Batching::None, properties.streams, copy_streams),
+            Schedule::Auto => {
+                Lowerer::new(properties.batching, properties.streams, special_streams)
+            }
+            Schedule::Streams => Lowerer::new(Batching::None, properties.streams, special_streams),
             Schedule::Serial => Lowerer::new(Batching::None, 1, false),
         };
         Self {
@@ -118,6 +152,9 @@ impl Device {
             window: Vec::new(),
             words: Vec::new(),
             footprints: properties.checks_races.then(FxHashMap::default),
+            closures: FxHashMap::default(),
+            replays: Replays::default(),
+            spent: Vec::new(),
             spare_events: Default::default(),
             refused: FxHashMap::default(),
             lost: None,
@@ -129,10 +166,25 @@ impl Device {
         let id = KernelId(self.kernels.len() as u32);
         let status = self.backend.load(id, &kernel);
         let Translation { can_fault, record_words, loop_words, .. } = kernel.translation;
-        let traits =
-            KernelTraits { id, merge_limit: table_records(record_words) as u16, can_fault };
+        let traits = KernelTraits {
+            id,
+            origin: Origin::Language,
+            merge_limit: table_records(record_words) as u16,
+            can_fault,
+        };
         self.kernels.push(Loaded { status, traits, loop_words });
         self.counters.kernels_loaded += 1;
+    }
+
+    pub(super) fn load_foreign(&mut self, foreign: &Foreign) -> Result<Interface> {
+        let id = KernelId(self.kernels.len() as u32);
+        let interface = self.backend.load_foreign(id, foreign);
+        let can_fault = interface.as_ref().is_ok_and(|interface| interface.can_fault);
+        let traits = KernelTraits { id, origin: foreign.origin(), merge_limit: 1, can_fault };
+        // If it failed, nobody learns its id.
+        self.kernels.push(Loaded { status: Ok(()), traits, loop_words: Vec::new() });
+        self.counters.kernels_loaded += u64::from(traits.origin == Origin::Foreign);
+        interface
     }
 
     /// Whether work, with this kernel if any, can run at all.
@@ -142,15 +194,13 @@ impl Device {
         self.lost.as_ref().or(unloaded).map_or(Ok(()), Err)
     }
 
-    /// Returns the window's copy of the record, for the addresses to go into.
     #[inline(always)]
-    pub(super) fn push_launch(
+    fn launch_item(
         &mut self,
-        node: NodeId,
         launch: LaunchParts<'_>,
+        closures: Option<&Closures>,
         fingerprint: u64,
-        deps: &[Seq],
-    ) -> (Seq, &mut [u64]) {
+    ) -> Item {
         let (kernel, record) = (&self.kernels[launch.kernel.index()], launch.record);
         let loop_sizes = kernel.loop_words.iter().map(|&word| record[word]);
         let class = self.lowerer.classify(
@@ -158,7 +208,26 @@ impl Device {
             &record[EXTENT..][..launch.rank.into()],
             loop_sizes,
         );
-        let seq = self.lowerer.push(Item::Launch { class, fingerprint }, deps);
+        let is_urgent = closures.is_some_and(|closures| closures.is_urgent);
+        Item::Launch { class, lane: if is_urgent { Lane::Urgent } else { Lane::Pool }, fingerprint }
+    }
+
+    /// Returns the window's copy of the record, for the addresses to go into.
+    #[inline(always)]
+    pub(super) fn push_launch(
+        &mut self,
+        node: NodeId,
+        launch: LaunchParts<'_>,
+        closures: Option<Arc<Closures>>,
+        fingerprint: u64,
+        deps: &[Seq],
+    ) -> (Seq, &mut [u64]) {
+        let (item, record) =
+            (self.launch_item(launch, closures.as_deref(), fingerprint), launch.record);
+        let seq = self.lowerer.push(item, deps);
+        if let Some(closures) = closures {
+            self.closures.insert(seq, closures);
+        }
         let words = self.words.len()..self.words.len() + record.len();
         self.words.extend_from_slice(record);
         self.window.push(Pending {
@@ -177,36 +246,24 @@ impl Device {
     }
 
     pub(super) fn push_memory(&mut self, node: NodeId, op: MemoryOp, deps: &[Seq]) -> Seq {
-        let (lane, nanos) = match &op {
-            MemoryOp::Zero(span) => (Lane::Pool, span.bytes() / MEMORY_BYTES_PER_NANO),
-            MemoryOp::Copy(Transfer { into, source, .. }) => {
-                let own_lane = if *into == Space::Device { Lane::Upload } else { Lane::Download };
-                let lane = if source.bytes() <= SMALL_COPY_BYTES { Lane::Pool } else { own_lane };
-                (lane, source.bytes() / LINK_BYTES_PER_NANO)
-            }
-        };
-        let rides_into = match &op {
-            MemoryOp::Copy(Transfer { into, destination, source }) => (source.bytes()
-                <= RIDER_BYTES
-                && source.is_contiguous()
-                && destination.is_contiguous())
-            .then_some(*into),
-            MemoryOp::Zero(_) => None,
-        };
-        let seq = self
-            .lowerer
-            .push(Item::Memory { lane, nanos: CALL_NANOS + nanos as Nanos, rides_into }, deps);
+        let seq = self.lowerer.push(op.item(), deps);
         self.window.push(Pending { node, seq, payload: Payload::Memory(Box::new(op)) });
         seq
     }
 
-    pub(super) fn end_run(&mut self) {
-        self.lowerer.end_run();
+    pub(super) fn holds_closures(&self) -> bool {
+        !self.closures.is_empty()
+    }
+
+    /// Lets go of a share of user code.
+    pub(super) fn spend<T: Send + 'static>(&mut self, share: Arc<T>) {
+        self.spent.extend(Arc::into_inner(share).map(|last| Box::new(last) as _));
     }
 
     #[inline]
     pub(super) fn is_full(&self) -> bool {
-        self.lowerer.unretired() >= MAX_INSTRUCTIONS || self.units_in_flight() >= MAX_UNITS
+        self.lowerer.unretired() + self.replays.serials >= MAX_INSTRUCTIONS
+            || self.units_in_flight() >= MAX_UNITS
     }
 
     #[inline]
@@ -278,20 +335,32 @@ impl Device {
             }
             self.spare_events[1].extend([start, end]);
         }
-        for Issued { node, seq, serial } in log.instructions.drain(..unit.instructions) {
+        if let Some(first_serial) = unit.replay {
+            let node = log.instructions[0].node;
+            self.finish_replay(stream, node, first_serial);
+        }
+        let mut spent = Vec::new();
+        for Issued { node, seq, serial } in
+            self.streams[stream].instructions.drain(..unit.instructions)
+        {
             self.lowerer.retire(seq);
             let mut failure = self.lost.clone();
             if !self.refused.is_empty() {
                 failure = self.refused.remove(&seq).or(failure);
             }
+            let closures = if self.closures.is_empty() { None } else { self.closures.remove(&seq) };
             // A refused round trip may still have run its kernel, and the serial will be used again.
             if let (None, Some(serial)) = (&self.lost, serial)
                 && let Some(fault) = self.backend.take_fault(stream, serial)
             {
-                failure.get_or_insert_with(|| ErrorKind::Fault(fault).into());
+                failure.get_or_insert_with(|| fault.explained_by(closures.as_deref()));
+            }
+            if let Some(closures) = closures {
+                spent.push(closures);
             }
             finished.push((node, failure));
         }
+        spent.into_iter().for_each(|closures| self.spend(closures));
     }
 
     /// After a failed record, wait or query, nothing is known about what ran in which order.

@@ -1,7 +1,7 @@
 //! Moves a node through planning and onto the device or the host.
 
 use std::cmp::Reverse;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -9,16 +9,20 @@ use smallvec::SmallVec;
 use super::memory::Memory;
 use super::nodes::{Gathered, Need, Parked, Stage, Step, Touched};
 use super::{Completion, Engine};
-use crate::backend::Footprint;
-use crate::error::{Error, ErrorKind};
+
+use crate::error::Error;
 use crate::exec::device::{Device, MemoryOp, SMALL_COPY_BYTES};
 use crate::exec::inbox::{Arrival, LaunchParts};
 use crate::exec::{Holding, Shared};
-use crate::ir::{Access, Action, Fence, Header, Hold, HostJob, Mode, NodeId, Owner, Space, Work};
+use crate::foreign::Closures;
+use crate::ir::{
+    Access, Action, Fence, Header, Hold, HostJob, Launch, Mode, NodeId, Owner, Space, Work,
+};
 use crate::kernel::abi::TAG;
 use crate::lower::Seq;
 use crate::plan::Inserted;
 use crate::region::Span;
+use crate::unwind::{self, drop_quietly};
 
 impl Engine {
     #[inline(always)]
@@ -43,7 +47,7 @@ impl Engine {
                 &self.nodes.gathered,
                 id,
                 accesses,
-                launch,
+                (launch, None),
                 zeroed,
             );
             return self
@@ -60,6 +64,10 @@ impl Engine {
         match work.action {
             Action::Fence(Fence::Everything) => work.deps.extend(self.commands_before(id, None)),
             Action::Release => self.memory.releases += 1,
+            Action::Replay(ref program) => {
+                self.nodes[id].is_replay = true;
+                self.device.counters.tasks += program.launches.len() as u64 - 1;
+            }
             _ => {}
         }
         self.advance(shared, id, Parked { work, step: Step::Plan, cursor: 0 });
@@ -82,7 +90,11 @@ impl Engine {
                 return self.nodes.park(id, state);
             }
             state.step = match state.step {
-                Step::Plan if self.poison.cause(&self.nodes[id].header.accesses).is_some() => {
+                // Not all of a replay need depend on the error, which is sorted out when it retires.
+                Step::Plan
+                    if !self.nodes[id].is_replay
+                        && self.poison.cause(&self.nodes[id].header.accesses).is_some() =>
+                {
                     Step::PlanOrSkip
                 }
                 Step::Plan | Step::PlanOrSkip => {
@@ -104,7 +116,7 @@ impl Engine {
         match (state.step, &state.work.action) {
             (Step::Plan, _) => Need::Planned,
             (Step::PlanOrSkip, _) => Need::Retired,
-            (_, Action::Launch(_) | Action::Zero) => Need::Enqueued,
+            (_, Action::Launch(_) | Action::Replay(_) | Action::Zero) => Need::Enqueued,
             // A large download waits here, where it cannot hold up others on the download stream.
             (_, Action::CopyTo(Space::Host))
                 if self.copied(id, Space::Host).bytes() <= SMALL_COPY_BYTES =>
@@ -118,8 +130,8 @@ impl Engine {
     /// Returns false if the task must wait for memory.
     fn plan(&mut self, shared: &Arc<Shared>, id: NodeId, work: &mut Work, step: Step) -> bool {
         let on_device = match &work.action {
-            Action::Launch(_) | Action::Prefetch => true,
-            Action::HostTask(_) | Action::Guard(_) => false,
+            Action::Launch(_) | Action::Replay(_) | Action::Prefetch => true,
+            Action::HostTask(_) | Action::Guard(..) => false,
             Action::Release => {
                 self.memory.begin_release(self.nodes[id].header.accesses[0].buffer);
                 return true;
@@ -130,7 +142,7 @@ impl Engine {
             (step == Step::PlanOrSkip).then(|| self.poison.cause(&self.nodes[id].header.accesses));
         let ready = match inherited.flatten() {
             Some(cause) => Err(cause),
-            None if on_device => self
+            None if on_device || matches!(work.action, Action::Guard(_, Space::Device)) => self
                 .reserve(id, &work.action)
                 .map_err(|error| error.in_task(&self.nodes[id].header.label)),
             None => Ok(true),
@@ -200,17 +212,26 @@ impl Engine {
         let failure = match action {
             Action::Launch(launch) => {
                 self.nodes.gather(id, deps);
-                let (accesses, launch) =
-                    (&self.nodes[id].header.accesses, LaunchParts::from(&*launch));
+                let (accesses, closures) =
+                    (&self.nodes[id].header.accesses, launch.closures.take());
                 let seq = push_launch(
                     &mut self.device,
                     &self.memory,
                     &self.nodes.gathered,
                     id,
                     accesses,
-                    launch,
+                    (LaunchParts::from(&*launch), closures),
                     0,
                 );
+                return self.set_enqueued(id, seq);
+            }
+            Action::Replay(_) => {
+                self.nodes.gather(id, deps);
+                let Action::Replay(program) = state.work.action else {
+                    unreachable!("it was matched")
+                };
+                let seq =
+                    self.device.push_replay(id, program, &self.memory, &self.nodes.gathered.seqs);
                 return self.set_enqueued(id, seq);
             }
             Action::Zero => {
@@ -221,7 +242,7 @@ impl Engine {
                 );
             }
             Action::CopyTo(_) => return self.start_copy(shared, id, state),
-            Action::HostTask(_) | Action::Guard(_) => {
+            Action::HostTask(_) | Action::Guard(..) => {
                 return self.start_on_host(shared, id, state.work.action);
             }
             Action::Fence(fence) if self.queues.holds_back(*fence, id) => {
@@ -232,10 +253,6 @@ impl Engine {
             Action::ClearError => self.poison.clear(&self.nodes[id].header.accesses[0]),
             Action::Release => {
                 self.release(shared, self.nodes[id].header.accesses[0].buffer);
-                None
-            }
-            Action::Boundary => {
-                self.device.end_run();
                 None
             }
             Action::Prefetch | Action::Join => None,
@@ -266,7 +283,7 @@ impl Engine {
         // A kernel or copy before it may have failed since it was planned.
         let failure = self.poison.cause(&node.header.accesses).or(node.failure.clone());
         match action {
-            Action::Guard(hold) if failure.is_none() => node.stage = Stage::Guarding(hold),
+            Action::Guard(hold, _) if failure.is_none() => node.stage = Stage::Guarding(hold),
             Action::HostTask(job) if failure.is_none() => {
                 let hold = Hold::fresh();
                 (node.stage, node.touched) = (Stage::Running(hold), Touched::Everything);
@@ -298,21 +315,14 @@ fn push_launch(
     gathered: &Gathered,
     id: NodeId,
     accesses: &[Access],
-    launch: LaunchParts<'_>,
+    (launch, closures): (LaunchParts<'_>, Option<Arc<Closures>>),
     zeroed: u64,
 ) -> Seq {
-    let (seq, record) = device.push_launch(id, launch, gathered.fingerprint, &gathered.seqs);
+    let (seq, record) =
+        device.push_launch(id, launch, closures, gathered.fingerprint, &gathered.seqs);
     record[TAG] |= zeroed;
-    for binding in launch.bindings {
-        record[usize::from(binding.word)] = memory.address(&accesses[usize::from(binding.access)]);
-    }
-    device.describe_last_launch(|| {
-        let footprint = |access: &Access| Footprint {
-            span: memory.span(access, Space::Device),
-            writes: access.mode.writes(),
-        };
-        accesses.iter().filter(|access| !access.is_empty()).map(footprint).collect()
-    });
+    memory.bind(record, launch.bindings, accesses);
+    device.describe_last_launch(|| memory.footprints(accesses));
     seq
 }
 
@@ -322,26 +332,17 @@ fn run_host_task(hold: Hold, discarded: SmallVec<[Span; 1]>, job: HostJob) -> Op
         // SAFETY: the task has this range to itself until it completes.
         unsafe { span.zero() };
     }
-    let payload = catch_unwind(AssertUnwindSafe(job)).err()?;
-    let text = payload
-        .downcast_ref::<String>()
-        .map(String::as_str)
-        .or(payload.downcast_ref::<&str>().copied());
-    let message = text.unwrap_or("(no message)").to_owned();
-    drop_quietly(payload);
-    Some(ErrorKind::Panicked { message }.into())
+    unwind::catch(job).err()
 }
 
 /// Drops an action that will not run. A closure's destructor is user code, so a worker runs it.
 fn discard(shared: &Shared, action: Action) {
-    if let Action::HostTask(job) = action {
-        shared.workers.run(move || drop_quietly(job));
+    if let Action::HostTask(_)
+    | Action::Replay(_)
+    | Action::Launch(Launch { closures: Some(_), .. }) = action
+    {
+        shared.workers.run(move || drop_quietly(action));
     }
-}
-
-/// The panic hook has already reported a destructor that panics.
-fn drop_quietly<T>(value: T) {
-    std::mem::forget(catch_unwind(AssertUnwindSafe(move || drop(value))));
 }
 
 #[inline]

@@ -9,10 +9,12 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::{Engine, Woken};
+use crate::backend::Footprint;
 use crate::error::{ErrorKind, Result};
 use crate::exec::pool::{Block, Pool};
 use crate::exec::{Shared, Storage};
 use crate::ir::{Access, Action, BufferId, NodeId, Space};
+use crate::kernel::Binding;
 use crate::region::{Region, Shape, Span};
 
 /// With this much about to come back, a task waits for it rather than grow the pool.
@@ -29,7 +31,7 @@ struct Resident {
     block: Option<Block>,
 }
 
-pub(super) struct Memory {
+pub(in crate::exec) struct Memory {
     buffers: Vec<Option<Resident>>,
     /// Where kernels find each buffer, or zero until they can. Apart, since every launch reads it.
     bases: Vec<u64>,
@@ -59,7 +61,8 @@ impl Memory {
     }
 
     pub(super) fn add_buffer(&mut self, id: BufferId, storage: Arc<Storage>, compute: Space) {
-        id.store(&mut self.bases, if compute == Space::Host { storage.address } else { 0 });
+        let imported = storage.imported.as_ref().map_or(0, |imported| imported.address);
+        id.store(&mut self.bases, if compute == Space::Host { storage.address } else { imported });
         id.store(&mut self.buffers, Some(Resident { shape: storage.shape, storage, block: None }));
     }
 
@@ -87,7 +90,7 @@ impl Memory {
     /// `Space::Device` is wherever kernels run. The access must not be empty: such an access has no
     /// hazards, so its buffer may be gone.
     #[inline]
-    pub(super) fn span(&self, access: &Access, space: Space) -> Span {
+    pub(in crate::exec) fn span(&self, access: &Access, space: Space) -> Span {
         let Resident { storage, shape, .. } = self.resident(access.buffer);
         let base =
             if space == Space::Host { storage.address } else { self.bases[access.buffer.index()] };
@@ -95,12 +98,34 @@ impl Memory {
     }
 
     #[inline]
-    pub(super) fn address(&self, access: &Access) -> u64 {
+    fn address(&self, access: &Access) -> u64 {
         match access.part() {
             None => self.bases[access.buffer.index()],
             Some(part) if part.is_empty() => DANGLING,
             Some(_) => self.span(access, Space::Device).address,
         }
+    }
+
+    /// Puts the addresses of a launch's accesses into its record.
+    #[inline(always)]
+    pub(in crate::exec) fn bind(
+        &self,
+        record: &mut [u64],
+        bindings: &[Binding],
+        accesses: &[Access],
+    ) {
+        for binding in bindings {
+            record[usize::from(binding.word)] =
+                self.address(&accesses[usize::from(binding.access)]);
+        }
+    }
+
+    pub(in crate::exec) fn footprints(&self, accesses: &[Access]) -> Vec<Footprint> {
+        let footprint = |access: &Access| Footprint {
+            span: self.span(access, Space::Device),
+            writes: access.mode.writes(),
+        };
+        accesses.iter().filter(|access| !access.is_empty()).map(footprint).collect()
     }
 
     #[inline]
@@ -206,9 +231,13 @@ impl Engine {
         memory.freed_ids.push(buffer);
         memory.wake_waiter(&mut self.woken);
         self.poison.forget(buffer);
-        if storage.bytes() >= SLOW_DROP_BYTES {
+        if storage.bytes() >= SLOW_DROP_BYTES || storage.imported.is_some() {
             shared.workers.run(move || drop(storage));
         }
+    }
+
+    pub(in crate::exec) fn device_address(&self, access: &Access) -> u64 {
+        self.memory.address(access)
     }
 
     pub(in crate::exec) fn allocate_pinned(&mut self, bytes: usize) -> Result<Block> {

@@ -24,14 +24,16 @@ use std::sync::atomic::Ordering;
 use super::device::Device;
 use super::inbox::Inbox;
 use super::outcomes::Outcomes;
-use super::{Config, Counters, Shared};
+use super::{Config, Counters, Loaded, Shared};
 use crate::backend::Backend;
-use crate::error::Error;
+use crate::error::{Error, Result};
+use crate::foreign::Foreign;
 use crate::ir::{Action, NodeId, Space};
 use crate::lower::Flush;
-use crate::plan::Planner;
+use crate::plan::{Planner, RecordedLaunch};
+use crate::unwind::drop_quietly;
 use fills::Fills;
-use memory::Memory;
+pub(super) use memory::Memory;
 use nodes::{Nodes, Stage};
 use poison::Poison;
 use queues::Queues;
@@ -124,6 +126,9 @@ impl Engine {
                 self.start_ready(shared, flush);
             }
         }
+        if shared.signals.poisoned.load(Ordering::Relaxed) == self.poison.is_empty() {
+            shared.signals.poisoned.store(!self.poison.is_empty(), Ordering::Relaxed);
+        }
         let progressed = self.steps != steps;
         if progressed && self.sleepers.iter().any(|&task| !self.is_pending(task)) {
             shared.progressed.notify_all();
@@ -149,6 +154,7 @@ impl Engine {
             self.planner.add_buffer(
                 id,
                 storage.shape,
+                if storage.imported.is_some() { Space::Device } else { Space::Host },
                 storage.zeroed.load(Ordering::Relaxed),
                 storage.pinned.is_some(),
             );
@@ -218,6 +224,25 @@ impl Engine {
             self.finish_on_device(shared, id, failure);
         }
         self.finished = finished;
+        if !self.device.spent.is_empty() {
+            let spent = std::mem::take(&mut self.device.spent);
+            shared.workers.run(move || spent.into_iter().for_each(drop_quietly));
+        }
+    }
+
+    /// Loads it at once, after the kernels that have a lower id.
+    pub(super) fn load_foreign(&mut self, shared: &Shared, foreign: &Foreign) -> Result<Loaded> {
+        self.device.check(None).map_err(Clone::clone)?;
+        self.device.backend.enter();
+        let mut front = shared.lock_front();
+        let (id, earlier) = (front.next_kernel_id(), std::mem::take(&mut front.inbox.kernels));
+        drop(front);
+        earlier.into_iter().for_each(|kernel| self.device.load(kernel));
+        Ok(Loaded { id, interface: self.device.load_foreign(foreign)? })
+    }
+
+    pub(super) fn room_for(&self, launches: &[RecordedLaunch]) -> usize {
+        self.device.room_for(launches)
     }
 
     /// Tasks that have left the front.
@@ -242,7 +267,9 @@ impl Engine {
 
     /// Whether some work will not advance unless the engine is pumped.
     pub(super) fn needs_attention(&self) -> bool {
-        let awaited = self.device_is_busy() && (self.nodes.parked > 0 || !self.sleepers.is_empty());
+        // A closure may own the last handle to the runtime, or anything else worth freeing.
+        let awaited = self.device_is_busy()
+            && (self.nodes.parked > 0 || !self.sleepers.is_empty() || self.device.holds_closures());
         let unstarted = !self.inbox.tasks.is_empty()
             || !self.woken.is_empty()
             || !self.device.window_is_empty();

@@ -62,6 +62,7 @@ pub(super) struct Node {
     pub(super) stage: Stage,
     pub(super) touched: Touched,
     pub(super) is_host_task: bool,
+    pub(super) is_replay: bool,
     /// Nodes that are parked on this one.
     pub(super) waiters: SmallVec<[NodeId; 2]>,
     pub(super) parked: Option<Box<Parked>>,
@@ -99,6 +100,7 @@ impl Nodes {
             stage,
             touched,
             is_host_task: false,
+            is_replay: false,
             waiters: SmallVec::new(),
             parked: None,
             failure: None,

@@ -94,6 +94,11 @@ impl Queues {
         }
     }
 
+    /// For a task that fails in more than one way.
+    pub(super) fn note_failure(&mut self, queue: QueueId, error: Error) {
+        self.states.get_mut(&queue).expect("the task was admitted").failures.add(error);
+    }
+
     /// Called when a fence is admitted and again when it is woken. Says whether it must wait.
     pub(super) fn holds_back(&mut self, fence: Fence, id: NodeId) -> bool {
         if self.forget_fence(fence, id) {

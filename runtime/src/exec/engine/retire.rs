@@ -8,7 +8,9 @@ use super::nodes::{Stage, Touched};
 use super::{Completion, Engine};
 use crate::error::Error;
 use crate::exec::Shared;
+use crate::exec::device::Replay;
 use crate::ir::{Action, NodeId, Owner};
+use crate::plan::RecordedLaunch;
 
 impl Engine {
     pub(super) fn complete(&mut self, shared: &Shared, completion: Completion) {
@@ -58,6 +60,7 @@ impl Engine {
         let node = &self.nodes[id];
         if let (Owner::Queue(queue), None, None) = (node.header.owner, &failure, &node.failure)
             && node.waiters.is_empty()
+            && !node.is_replay
             && self.poison.is_empty()
         {
             self.steps += 1;
@@ -65,9 +68,40 @@ impl Engine {
             return self.nodes.remove(id);
         }
         let failure = failure.map(|error| error.in_task(&self.nodes[id].header.label));
+        if let Some(replay) = self.device.take_replay(id) {
+            self.retire_replay(id, &replay, failure);
+            return self.device.spend(replay.program);
+        }
         if !(id.is_inserted() && failure.is_none() && self.unstage_in_background(shared, id)) {
             self.retire(id, failure);
         }
+    }
+
+    /// Passes errors through a replay's launches as if they had been tasks. `failure` is one of the
+    /// replay as a whole.
+    fn retire_replay(&mut self, id: NodeId, replay: &Replay, failure: Option<Error>) {
+        let node = &mut self.nodes[id];
+        let (Owner::Queue(queue), None, None) = (node.header.owner, &failure, &node.failure) else {
+            return self.retire(id, failure);
+        };
+        // What it wrote is accounted for here.
+        node.header.accesses.clear();
+        let mut first = None;
+        let is_clean = replay.failures.is_empty() && self.poison.is_empty();
+        let launches = if is_clean { &[][..] } else { &replay.program.launches };
+        for (index, RecordedLaunch { label, accesses, .. }) in launches.iter().enumerate() {
+            let own = || Some(replay.failures.get(&index)?.in_task(label));
+            match self.poison.cause(accesses).or_else(own) {
+                Some(error) => {
+                    let shape = |buffer| self.memory.shape(buffer);
+                    self.poison.mark(accesses, &error, Touched::Everything, shape);
+                    self.queues.note_failure(queue, error.clone());
+                    first.get_or_insert(error);
+                }
+                None => self.poison.heal(accesses),
+            }
+        }
+        self.retire(id, first);
     }
 
     /// Every dependency must have retired.

@@ -1,0 +1,110 @@
+//! A stream that comes into being when it is first used.
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
+
+use cudarc::driver::sys;
+
+use super::control::Signal;
+use super::driver::cu;
+use super::module::Geometry;
+use super::native::NativeStream;
+use crate::error::Result;
+
+pub(super) struct Stream {
+    ordinal: usize,
+    is_urgent: bool,
+    /// Null until first used.
+    pub(super) handle: sys::CUstream,
+    native: Option<NativeStream>,
+    /// The last thing on it is a brief kernel, which the next one may overlap.
+    pub(super) ends_in_brief_kernel: bool,
+    /// The last thing on it raises this.
+    pub(super) signal: Option<Signal>,
+}
+
+impl Stream {
+    pub(super) fn new(ordinal: usize, is_urgent: bool) -> Self {
+        Self {
+            ordinal,
+            is_urgent,
+            handle: null_mut(),
+            native: None,
+            ends_in_brief_kernel: false,
+            signal: None,
+        }
+    }
+
+    /// The handle, for something that is about to be put on it.
+    #[inline]
+    pub(super) fn extend(&mut self) -> Result<sys::CUstream> {
+        (self.ends_in_brief_kernel, self.signal) = (false, None);
+        if self.handle.is_null() {
+            // The driver clamps a priority to the device's range, in which less is more urgent.
+            let priority = if self.is_urgent { i32::MIN / 2 } else { 0 };
+            let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+            // SAFETY: the call has no preconditions.
+            self.handle = unsafe { cu!(cuStreamCreateWithPriority(=> flags, priority)) }?;
+        }
+        Ok(self.handle)
+    }
+
+    /// With `overlap`, a kernel starts while a brief one before it ends.
+    ///
+    /// # Safety
+    /// The parameters must be those of the function, with valid addresses. With `overlap`, it must
+    /// wait for its predecessors on the device.
+    #[inline]
+    pub(super) unsafe fn launch(
+        &mut self,
+        Geometry { function, grid, block, shared_bytes }: Geometry,
+        parameters: &mut [*mut c_void],
+        overlap: bool,
+    ) -> Result<()> {
+        let mut attribute = sys::CUlaunchAttribute {
+            id: sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+            pad: [0; 4],
+            value: sys::CUlaunchAttributeValue { programmaticStreamSerializationAllowed: 1 },
+        };
+        let config = sys::CUlaunchConfig {
+            gridDimX: grid[0],
+            gridDimY: grid[1],
+            gridDimZ: grid[2],
+            blockDimX: block[0],
+            blockDimY: block[1],
+            blockDimZ: block[2],
+            sharedMemBytes: shared_bytes,
+            attrs: &mut attribute,
+            numAttrs: (overlap && self.ends_in_brief_kernel).into(),
+            hStream: self.extend()?,
+        };
+        // SAFETY: the caller vouches for it.
+        unsafe { cu!(cuLaunchKernelEx(&config, function, parameters.as_mut_ptr(), null_mut())) }?;
+        self.ends_in_brief_kernel = overlap;
+        Ok(())
+    }
+
+    /// Like [`extend`](Self::extend), for a native command.
+    pub(super) fn native(&mut self) -> Result<&NativeStream> {
+        let handle = self.extend()?;
+        Ok(match &mut self.native {
+            Some(native) => native,
+            // SAFETY: it is dropped before the handle is destroyed.
+            absent => absent.insert(unsafe { NativeStream::new(self.ordinal, handle) }?),
+        })
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        if !self.handle.is_null() {
+            // SAFETY: the stream is ours, and nothing uses it again.
+            unsafe {
+                // The reset of a fault's claim, or the end of a kernel that has signalled, may be left.
+                let _ = cu!(cuStreamSynchronize(self.handle));
+                self.native = None;
+                let _ = cu!(cuStreamDestroy_v2(self.handle));
+            }
+        }
+    }
+}

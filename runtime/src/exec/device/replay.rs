@@ -1,0 +1,220 @@
+//! Runs a recorded program as one graph, which is built on its first use and never patched: the
+//! program's buffers stay where they are for as long as it lives.
+
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
+
+use rustc_hash::FxHashMap;
+
+use super::{Device, MemoryOp, Payload, Pending};
+use crate::backend::{Call, Expected, Footprint, GraphNode, NodeWork};
+use crate::error::{Error, ErrorKind, Result};
+use crate::exec::engine::Memory;
+use crate::ir::{NodeId, Space};
+use crate::kernel::abi::{Record, TAG};
+use crate::lower::{GraphId, Item, Lane, Nanos, Origin, Seq};
+use crate::plan::{Program, RecordedLaunch};
+use crate::region::Span;
+
+const MAX_LAUNCHES: usize = 8192;
+/// Each launch that can fault takes a serial number in every replay.
+const MAX_FAULTING_LAUNCHES: usize = 1024;
+
+/// A launch with its addresses.
+struct Bound {
+    record: Record,
+    footprints: Vec<Footprint>,
+}
+
+impl Bound {
+    fn call<'a>(&'a self, RecordedLaunch { launch, .. }: &'a RecordedLaunch) -> Call<'a> {
+        let (kernel, closures) = (launch.kernel, launch.closures.as_ref());
+        Call { kernel, record: &self.record, footprints: &self.footprints, after: 0, closures }
+    }
+}
+
+struct Built {
+    program: Weak<Program>,
+    launches: Vec<Bound>,
+    /// What each step zeroes, if it does.
+    zeroed: Vec<Option<Span>>,
+    /// The launch that has each serial.
+    faulting: Vec<usize>,
+    has_native: bool,
+    nanos: Nanos,
+}
+
+/// One run of a program.
+pub(in crate::exec) struct Replay {
+    pub(in crate::exec) program: Arc<Program>,
+    /// By launch.
+    pub(in crate::exec) failures: FxHashMap<usize, Error>,
+}
+
+#[derive(Default)]
+pub(super) struct Replays {
+    built: FxHashMap<u64, Built>,
+    running: FxHashMap<NodeId, Replay>,
+    /// The serials that those have yet to give back.
+    pub(super) serials: usize,
+    last_native: Option<Seq>,
+}
+
+impl Replays {
+    pub(super) fn serials_of(&self, node: NodeId) -> usize {
+        self.built[&self.running[&node].program.id].faulting.len()
+    }
+}
+
+impl Device {
+    /// How many of these launches, from the first, one program may have.
+    pub(in crate::exec) fn room_for(&self, launches: &[RecordedLaunch]) -> usize {
+        let mut faulting = 0;
+        let fits = |RecordedLaunch { launch, .. }: &&RecordedLaunch| {
+            faulting += usize::from(self.kernels[launch.kernel.index()].traits.can_fault);
+            faulting <= MAX_FAULTING_LAUNCHES
+        };
+        launches.iter().take(MAX_LAUNCHES).take_while(fits).count()
+    }
+
+    pub(in crate::exec) fn push_replay(
+        &mut self,
+        node: NodeId,
+        program: Arc<Program>,
+        memory: &Memory,
+        deps: &[Seq],
+    ) -> Seq {
+        if !self.replays.built.contains_key(&program.id) {
+            for (id, _) in
+                self.replays.built.extract_if(|_, built| built.program.strong_count() == 0)
+            {
+                self.backend.destroy_graph(GraphId::of_program(id));
+            }
+            let built = self.build(&program, memory);
+            self.replays.built.insert(program.id, built);
+        }
+        let Replays { built, running, serials, last_native } = &mut self.replays;
+        let built = &built[&program.id];
+        let mut deps = deps.to_vec();
+        // Graphs share the state that native commands keep.
+        deps.extend(last_native.filter(|_| built.has_native));
+        let item = Item::Other { lane: Lane::Pool, nanos: built.nanos, rides_into: None };
+        let seq = self.lowerer.push(item, &deps);
+        *last_native = built.has_native.then_some(seq).or(*last_native);
+        *serials += built.faulting.len();
+        running.insert(node, Replay { program, failures: FxHashMap::default() });
+        self.window.push(Pending { node, seq, payload: Payload::Replay });
+        seq
+    }
+
+    fn build(&mut self, program: &Arc<Program>, memory: &Memory) -> Built {
+        let (mut launches, mut faulting, mut has_native) = (Vec::new(), Vec::new(), false);
+        for (index, RecordedLaunch { accesses, launch, .. }) in program.launches.iter().enumerate()
+        {
+            let (mut record, traits) =
+                (launch.record.clone(), self.kernels[launch.kernel.index()].traits);
+            memory.bind(&mut record, &launch.bindings, accesses);
+            if traits.can_fault {
+                record[TAG] |= faulting.len() as u64;
+                faulting.push(index);
+            }
+            has_native |= traits.origin == Origin::Native;
+            let footprints =
+                self.footprints.as_ref().map_or_else(Vec::new, |_| memory.footprints(accesses));
+            launches.push(Bound { record, footprints });
+        }
+        let (mut zeroed, mut items) = (Vec::new(), Vec::new());
+        for step in &program.steps {
+            let span = step.zeroes.as_ref().map(|access| memory.span(access, Space::Device));
+            let launch = &program.launches[step.launch].launch;
+            let item = match span {
+                Some(span) => MemoryOp::Zero(span).item(),
+                None => self.launch_item(launch.into(), launch.closures.as_deref(), 0),
+            };
+            zeroed.push(span);
+            items.push((item, &step.deps[..]));
+        }
+        let graph = self.lowerer.lower_program(&items);
+
+        let call = |&step: &usize| {
+            let launch = program.steps[step].launch;
+            launches[launch].call(&program.launches[launch])
+        };
+        let calls: Vec<Vec<_>> =
+            graph.nodes.iter().map(|node| node.steps.iter().map(call).collect()).collect();
+        let nodes = graph.nodes.iter().zip(&calls).map(|(node, calls)| GraphNode {
+            work: zeroed[node.steps[0]].map_or(NodeWork::Launches(calls), NodeWork::Zero),
+            is_brief: node.is_brief,
+            lane: node.lane,
+        });
+        // A graph that could not be built fails to launch, which is seen to then.
+        let outcome = self.backend.build_graph(
+            GraphId::of_program(program.id),
+            &Vec::from_iter(nodes),
+            &graph.edges,
+        );
+        self.counters.graphs_built += u64::from(outcome.is_ok());
+        let program = Arc::downgrade(program);
+        Built { program, launches, zeroed, faulting, has_native, nanos: graph.nanos }
+    }
+
+    /// Fails only if the context is lost.
+    pub(super) fn run_replay(
+        &mut self,
+        stream: usize,
+        node: NodeId,
+        first_serial: u32,
+    ) -> Result<()> {
+        let Replay { program, failures } =
+            self.replays.running.get_mut(&node).expect("it was pushed");
+        let (built, graph) = (&self.replays.built[&program.id], GraphId::of_program(program.id));
+        // SAFETY: the replay's task declares all that its launches use, and the graph has their edges.
+        if unsafe { self.backend.launch_graph(stream, graph, &[], first_serial) }.is_ok() {
+            self.counters.graph_launches += 1;
+            self.counters.graph_tasks += program.launches.len() as u64;
+            return Ok(());
+        }
+        program.is_rejected.store(true, Ordering::Relaxed);
+        for (step, zeroed) in program.steps.iter().zip(&built.zeroed) {
+            let (bound, expected) =
+                (&built.launches[step.launch], Expected { nanos: None, brief: false });
+            let mut record = bound.record.clone();
+            record[TAG] += u64::from(first_serial);
+            let call = Call { record: &record, ..bound.call(&program.launches[step.launch]) };
+            self.counters.launches += u64::from(zeroed.is_none());
+            // SAFETY: as above; the steps are in a valid order.
+            let outcome = unsafe {
+                match *zeroed {
+                    Some(span) => self.backend.zero(stream, span),
+                    None => self.backend.launch(stream, &[call], expected),
+                }
+            };
+            match outcome {
+                Err(error) if matches!(error.kind(), ErrorKind::DeviceLost { .. }) => {
+                    return Err(error);
+                }
+                outcome => failures.extend(outcome.err().map(|error| (step.launch, error))),
+            }
+        }
+        Ok(())
+    }
+
+    /// Collects the faults of a replay that has finished.
+    pub(super) fn finish_replay(&mut self, stream: usize, node: NodeId, first_serial: u32) {
+        let Replay { program, failures } =
+            self.replays.running.get_mut(&node).expect("it was pushed");
+        let faulting = &self.replays.built[&program.id].faulting;
+        self.replays.serials -= faulting.len();
+        for (serial, &launch) in (first_serial..).zip(faulting).take_while(|_| self.lost.is_none())
+        {
+            if let Some(failure) = self.backend.take_fault(stream, serial) {
+                let closures = program.launches[launch].launch.closures.as_deref();
+                failures.entry(launch).or_insert_with(|| failure.explained_by(closures));
+            }
+        }
+    }
+
+    pub(in crate::exec) fn take_replay(&mut self, node: NodeId) -> Option<Replay> {
+        self.replays.running.remove(&node)
+    }
+}
