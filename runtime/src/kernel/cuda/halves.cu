@@ -62,11 +62,13 @@ template <class T> AB_FN f32 ab_to_odd(T a) {
 }
 
 template <class Format> struct AbHalf {
-    union { u16 bits; };  // a union for the reason that `Types::members` gives
+    u16 bits;
 
     AbHalf() = default;
-    template <class T> explicit AB_FN AbHalf(T a) { bits = Format::nearest(ab_to_odd(a)); }
+    template <class T> explicit AB_FN AbHalf(T a) : bits(Format::nearest(ab_to_odd(a))) {}
     template <class Other> explicit AB_FN AbHalf(AbHalf<Other> a) : AbHalf((f32)a) {}
+    // NVRTC 13.0 can hang on the built-in assignment of a struct of one scalar.
+    AB_FN void operator=(const AbHalf& other) { bits = other.bits; }
     AB_FN operator f32() const { return Format::to_single(bits); }
 };
 

@@ -23,25 +23,17 @@ impl Types {
                 if let Some((_, name)) = self.structs.iter().find(|(known, _)| known == ty) {
                     return name.clone();
                 }
-                let members = self.members(fields);
+                let mut members = String::new();
+                for (position, (field, ty)) in fields.iter().enumerate() {
+                    members += &format!(" {} {};", self.name(ty), identifier(field, position));
+                }
                 let name = format!("Ab_{}", identifier(name, self.structs.len()));
+                members += &assignment(&name, fields).unwrap_or_default();
                 self.declarations += &format!("struct alignas({align}) {name} {{{members} }};\n");
                 self.structs.push((ty.clone(), name.clone()));
                 name
             }
         }
-    }
-
-    /// NVRTC 13.0 never finishes a loop that carries a struct of one scalar whose last value is
-    /// unused. In a union the scalar has the same place, but is copied as those of other structs are.
-    fn members(&mut self, fields: &[(&str, Type)]) -> String {
-        let is_scalar = |ty: &Type| matches!(ty, Type::Primitive(_) | Type::Pointer(_));
-        let scalars = fields.iter().filter(|(_, ty)| is_scalar(ty)).count();
-        let members = fields.iter().enumerate().map(|(position, (field, ty))| {
-            let member = format!(" {} {};", self.name(ty), identifier(field, position));
-            if scalars == 1 && is_scalar(ty) { format!(" union {{{member} }};") } else { member }
-        });
-        members.collect()
     }
 
     fn primitive(&mut self, primitive: Primitive) -> String {
@@ -71,6 +63,19 @@ impl Types {
             }
         }
     }
+}
+
+/// An `operator=` for a struct of one scalar. With the built-in one, NVRTC 13.0 never finishes a
+/// loop that carries such a struct and whose last value is unused.
+fn assignment(name: &str, fields: &[(&str, Type)]) -> Option<String> {
+    let mut filled = fields.iter().enumerate().filter(|(_, (_, ty))| !ty.is_unit());
+    let (Some((position, (field, Type::Primitive(_) | Type::Pointer(_)))), None) =
+        (filled.next(), filled.next())
+    else {
+        return None;
+    };
+    let field = identifier(field, position);
+    Some(format!(" AB_FN void operator=(const {name}& other) {{ {field} = other.{field}; }}"))
 }
 
 pub(super) fn primitive_name(Primitive { class, bits }: Primitive) -> String {
