@@ -3,10 +3,13 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread;
 
+use anabranch::SimulatedCall;
 use anabranch::prelude::*;
 
 use crate::support::kernels::{accumulate, affine};
-use crate::support::{assert_all, assert_fails, on_every_target, read};
+use crate::support::{
+    Rig, Targets, assert_all, assert_fails, assert_mentions, on_every_target, read,
+};
 
 fn double_and_increment(queue: &Queue, x: &Buffer<i32>) -> Event {
     queue.submit(|h| h.parallel_for(x.len(), affine(2, 1, h.read_write(x))))
@@ -108,4 +111,111 @@ fn a_recording_that_panics_or_is_refused_runs_nothing() {
         assert_all(&x, 0);
         rig.assert_works();
     });
+}
+
+fn with_graphs() -> Targets {
+    Targets::backends().only(|target| target.has_device_memory())
+}
+
+#[test]
+fn diamonds_and_a_long_chain_replay_as_a_few_graphs() {
+    Targets::backends().run(|rig| {
+        let [x, left, right, chain] = [(); 4].map(|()| Buffer::zeroed(1));
+        let graph = rig.queue.record(|q| {
+            for _ in 0..200 {
+                for (side, amount) in [(&left, 1), (&right, 2)] {
+                    q.submit(|h| h.copy(h.read(&x), h.write(side)));
+                    q.submit(|h| h.parallel_for(1, affine(1, amount, h.write(side))));
+                }
+                q.submit(|h| h.parallel_for(1, affine(-1, 0, h.write(&x))));
+                for side in [&left, &right] {
+                    q.submit(|h| h.parallel_for(1, accumulate(1, h.read(side), h.write(&x))));
+                }
+            }
+            for _ in 0..100_000 {
+                q.submit(|h| h.parallel_for(1, affine(1, 1, h.write(&chain))));
+            }
+        });
+        let graph = graph.unwrap();
+        rig.queue.replay(&graph).wait().unwrap();
+        assert_all(&x, 600);
+        let before = rig.counters();
+        (0..2).for_each(|_| _ = rig.queue.replay(&graph));
+        rig.queue.wait().unwrap();
+        let counters = rig.counters().since(&before);
+        assert_eq!(counters.tasks, 2 * graph.len() as u64);
+        if rig.target.has_device_memory() {
+            assert_eq!((counters.graph_tasks, counters.graphs_built), (counters.tasks, 13));
+        }
+        assert_all(&x, 1800);
+        assert_all(&chain, 300_000);
+    });
+}
+
+#[kernel]
+fn add_indirectly(index: &i32, table: &[i32], sum: &mut i32) {
+    *sum += table[*index as usize];
+}
+
+/// Each of 2,000 tasks adds `table[indices[i]]` to `sums[i]`, and one more doubles the last sum.
+fn record_lookups(
+    rig: &Rig,
+    indices: &Buffer<i32>,
+    sums: &Buffer<i32>,
+    doubled: &Buffer<i32>,
+) -> Graph {
+    let table = Buffer::from(vec![1]);
+    let graph = rig.queue.record(|q| {
+        for at in 0..2000 {
+            let (index, sum) = (indices.slice(at..=at), sums.slice(at..=at));
+            q.submit(|h| {
+                h.name(format!("lookup {at}"));
+                h.parallel_for(1, add_indirectly(h.read(&index), h.read(&table), h.write(&sum)));
+            });
+        }
+        q.submit(|h| {
+            h.parallel_for(1, accumulate(2, h.read(&sums.slice(1999..)), h.discard_write(doubled)))
+        });
+    });
+    graph.unwrap()
+}
+
+#[test]
+fn a_fault_within_a_replayed_graph_spoils_only_what_depends_on_it() {
+    with_graphs().run(|rig| {
+        let [indices, sums, doubled] = [2000, 2000, 1].map(Buffer::zeroed);
+        let graph = record_lookups(rig, &indices, &sums, &doubled);
+        (0..12).for_each(|_| rig.queue.replay(&graph).wait().unwrap());
+        for at in [3, 1999] {
+            rig.fill(&indices.slice(at..=at), 5);
+        }
+        let event = rig.queue.replay(&graph);
+        assert_eq!(event.wait().unwrap_err().task_name(), Some("lookup 3"));
+        assert_eq!(rig.counters().recorded_launches, 2 * 12);
+        assert_mentions(rig.queue.wait().unwrap_err(), &["lookup 3", "lookup 1999", "index 5"]);
+        assert_mentions(doubled.host_read().unwrap_err(), &["lookup 1999"]);
+        assert_all(&sums.slice(4..1999), 13);
+
+        rig.fill(&indices, 0);
+        rig.fill(&sums, 0);
+        (0..3).for_each(|_| rig.queue.replay(&graph).wait().unwrap());
+        assert_all(&doubled, 6);
+    });
+}
+
+#[test]
+fn a_graph_that_the_device_rejects_is_replayed_launch_by_launch() {
+    for call in [SimulatedCall::BuildGraph, SimulatedCall::LaunchGraph] {
+        with_graphs().simulated().run(|rig| {
+            let [indices, sums, doubled] = [2000, 2000, 1].map(Buffer::zeroed);
+            let graph = record_lookups(rig, &indices, &sums, &doubled);
+            rig.queue.replay(&graph).wait().unwrap();
+            rig.simulator.fail(call, 0);
+            rig.fill(&indices.slice(7..8), 1);
+            assert_eq!(rig.queue.replay(&graph).wait().unwrap_err().task_name(), Some("lookup 7"));
+            assert_eq!(rig.counters().recorded_launches, 1);
+            assert_all(&sums.slice(8..), 2);
+            assert_all(&doubled, 4);
+        });
+    }
 }

@@ -35,6 +35,8 @@ counters! {
         graph_launches,
         /// Tasks within those.
         graph_tasks,
+        /// Those among the launches of graphs that replayed a recording, or a part of one.
+        recorded_launches,
         /// Graphs instantiated.
         graphs_built,
         /// Launches that were cut into chunks to overlap with their transfers.

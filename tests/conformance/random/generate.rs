@@ -14,8 +14,16 @@ pub(super) enum Family {
     Large,
 }
 
-const KERNELS: [Action; 6] =
-    [Action::Update, Action::Combine, Action::Combine, Action::Gather, Action::Fill, Action::Copy];
+const KERNELS: [Action; 8] = [
+    Action::Update,
+    Action::Combine,
+    Action::Combine,
+    Action::Gather,
+    Action::Fill,
+    Action::Copy,
+    Action::Native,
+    Action::Foreign,
+];
 const OTHERS: [Action; 3] = [Action::HostTask, Action::HostTask, Action::Empty];
 
 pub(super) fn generate<const N: usize>(family: Family, seed: u64) -> Vec<Step<N>> {
@@ -115,8 +123,8 @@ impl<const N: usize> Generator<N> {
         let Some(sources) = (0..needed).map(|_| self.source(action, &target)).collect() else {
             return self.command_on(target, Action::Update);
         };
-        let can_fail =
-            self.family == Family::Failing && matches!(action, Action::Gather | Action::HostTask);
+        let can_fail = self.family == Family::Failing
+            && matches!(action, Action::Gather | Action::HostTask | Action::Native);
         Command {
             queue: self.rng.usize(..QUEUES),
             action,
@@ -299,7 +307,13 @@ impl<const N: usize> Generator<N> {
 
     fn replay(&mut self) {
         if self.graphs == 0 || self.one_in(2) {
-            let commands = (0..self.rng.usize(..24)).map(|_| self.command(20)).collect();
+            // Only a long and sound recording becomes one graph.
+            let commands = match self.one_in(2) {
+                true => (0..self.rng.usize(..24)).map(|_| self.command(20)).collect(),
+                false => (0..self.rng.usize(..64))
+                    .map(|_| Command { is_faulty: false, ..self.command(60) })
+                    .collect(),
+            };
             self.steps.push(Step::Record(commands));
             self.graphs += 1;
         }

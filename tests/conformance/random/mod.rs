@@ -44,6 +44,7 @@ impl Coverage {
         if self.target.schedule == Schedule::Auto {
             self.includes("merged launches", |counters| counters.merged_launches);
             self.includes("graph launches", |counters| counters.graph_launches);
+            self.includes("recordings as one graph", |counters| counters.recorded_launches);
             self.includes("copies that ride with a kernel", |counters| counters.riding_copies);
         } else {
             let batches = |counters: &Counters| counters.merged_launches + counters.graph_launches;

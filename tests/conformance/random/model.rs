@@ -106,7 +106,7 @@ impl<const N: usize> Model<N> {
             command.mode == Mode::Discard || matches!(action, Action::Fill | Action::Copy);
         let mut inputs = sources.iter().chain((!discards).then_some(target));
         let inherits = inputs.any(|part| self.health(part) != Health::Good);
-        let faults = command.is_faulty && (*action == Action::HostTask || target.len() > 0);
+        let faults = command.is_faulty && (*action != Action::Gather || target.len() > 0);
         let (damage, outcome) = match action {
             Action::Refused => (Health::Untouched, Outcome::FailsAs(command.name())),
             Action::HostTask if inherits && !discards => (Health::Untouched, Outcome::Fails),
@@ -136,7 +136,9 @@ impl<const N: usize> Model<N> {
                 }
                 Action::Fill => scalar,
                 Action::Copy => sources[0][index],
-                Action::HostTask => blend(*value, sources[0][index], 0, scalar),
+                Action::HostTask | Action::Native | Action::Foreign => {
+                    blend(*value, sources[0][index], 0, scalar)
+                }
                 Action::Empty | Action::Refused => *value,
             };
         }

@@ -53,6 +53,10 @@ pub(super) enum Action {
     Empty,
     /// It has one source, and panics if it is faulty.
     HostTask,
+    /// The same arithmetic as a native command, which reports a status if it is faulty.
+    Native,
+    /// And as a foreign kernel.
+    Foreign,
     /// Two actions, which is always faulty.
     Refused,
 }

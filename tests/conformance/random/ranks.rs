@@ -1,9 +1,10 @@
 //! The parts of a random program whose types differ with the number of axes.
 
 use anabranch::prelude::*;
-use anabranch::{KernelCall, ReadAccessor, WriteAccessor};
+use anabranch::{ForeignKernel, KernelCall, ReadAccessor, WriteAccessor};
 
 use super::program::blend;
+use crate::support::foreign::{Layout, enqueue_blend};
 
 /// The index along one axis that a gather reads. It is out of bounds if `overshoots` is 1.
 #[device_fn]
@@ -56,6 +57,15 @@ pub(super) trait Actions<const N: usize> {
     fn gather(scalar: u32, overshoots: bool, operands: Operands<'_, N>) -> KernelCall<'_, N>;
 
     fn host_task<'h>(h: &Handler<'h>, job: HostJob, operands: Operands<'h, N>);
+
+    fn native<'h>(h: &Handler<'h>, job: HostJob, operands: Operands<'h, N>);
+
+    fn foreign<'h>(
+        h: &Handler<'h>,
+        kernel: &ForeignKernel,
+        job: HostJob,
+        operands: Operands<'h, N>,
+    );
 }
 
 macro_rules! actions {
@@ -73,6 +83,35 @@ macro_rules! actions {
                 h.repeatable_host_task(operands, move |(source, $target)| {
                     job.run(source.to_vec(), $elements)
                 });
+            }
+
+            fn native<'h>(h: &Handler<'h>, job: HostJob, operands: Operands<'h, $rank>) {
+                let numbers = (job.scalar, job.panics.into());
+                // SAFETY: the operands have one extent.
+                unsafe {
+                    h.native(operands, move |stream, views| enqueue_blend(stream, numbers, views))
+                }
+                .capturable()
+                .explain_status(|status| format!("status {status}"))
+                .on_cpu(move |(source, $target)| {
+                    job.run(source.to_vec(), $elements);
+                    Ok(())
+                });
+            }
+
+            fn foreign<'h>(
+                h: &Handler<'h>,
+                kernel: &ForeignKernel,
+                job: HostJob,
+                (source, target): Operands<'h, $rank>,
+            ) {
+                let layout = Layout::new(target.extent(), source.strides(), target.strides());
+                // SAFETY: the layout is that of the operands.
+                unsafe { h.launch(kernel, layout.config(), (job.scalar, layout, source, target)) }
+                    .on_cpu(move |(_, _, source, $target)| {
+                        job.run(source.to_vec(), $elements);
+                        Ok(())
+                    });
             }
         }
     };

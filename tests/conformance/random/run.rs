@@ -1,5 +1,6 @@
 //! Carries out a program on a runtime and on the model, and compares all that can be seen.
 
+use anabranch::ForeignKernel;
 use anabranch::prelude::*;
 use anabranch_kernels::ticks::{tick1, tick3};
 
@@ -7,6 +8,7 @@ use super::model::{Health, Model, Outcome};
 use super::program::{Action, Command, Memory, Mode, Part, QUEUES, Step, blend, initial_values};
 use super::ranks::{Actions, HostJob, Rank};
 use crate::support::Rig;
+use crate::support::foreign::blend_kernel;
 
 pub(super) fn check<const N: usize>(rig: &Rig, program: &[Step<N>])
 where
@@ -19,6 +21,7 @@ where
         buffers: Vec::new(),
         graphs: Vec::new(),
         events: Vec::new(),
+        foreign: blend_kernel(&rig.queue),
         model: Model::default(),
     };
     program.iter().for_each(|step| run.take(step));
@@ -34,6 +37,7 @@ struct Run<'a, const N: usize> {
     buffers: Vec<Option<Buffer<u32, N>>>,
     graphs: Vec<(Graph, &'a [Command<N>])>,
     events: Vec<(Event, Outcome)>,
+    foreign: ForeignKernel,
     model: Model<N>,
 }
 
@@ -147,6 +151,7 @@ where
             Mode::Discard => h.discard_write(&buffer),
         };
         h.name(command.name());
+        let job = HostJob { scalar, panics: is_faulty };
         match command.action {
             Action::Update => h.parallel_for(extent, tick1(scalar, 0, target)),
             Action::Combine => {
@@ -158,9 +163,9 @@ where
             Action::Fill => h.fill(target, scalar),
             Action::Copy => h.copy(sources[0], target),
             Action::Empty => {}
-            Action::HostTask => {
-                Rank::host_task(h, HostJob { scalar, panics: is_faulty }, (sources[0], target))
-            }
+            Action::HostTask => Rank::host_task(h, job, (sources[0], target)),
+            Action::Native => Rank::native(h, job, (sources[0], target)),
+            Action::Foreign => Rank::foreign(h, &self.foreign, job, (sources[0], target)),
             Action::Refused => {
                 h.fill(target, scalar);
                 h.host_task((), |()| unreachable!("a refused command ran"));

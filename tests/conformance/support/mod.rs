@@ -2,6 +2,7 @@
 
 mod checks;
 mod child;
+pub(crate) mod foreign;
 mod gate;
 pub(crate) mod kernels;
 mod rig;

@@ -8,7 +8,7 @@ use anabranch::Simulator;
 use anabranch::prelude::*;
 
 use super::Rig;
-use super::watchdog::Watchdog;
+use super::watchdog::{Watchdog, thread_name};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Backend {
@@ -38,6 +38,11 @@ impl Target {
     /// Whether kernels use memory of their own, so that data moves.
     pub(crate) fn has_device_memory(self) -> bool {
         self.backend != Backend::Cpu
+    }
+
+    pub(crate) fn ordinal(self) -> usize {
+        let Backend::Cuda(ordinal) = self.backend else { panic!("{self:?} is no GPU") };
+        ordinal
     }
 
     pub(crate) fn is_gpu(self) -> bool {
@@ -104,6 +109,19 @@ impl Targets {
 
     pub(crate) fn simulated(self) -> Self {
         self.only(|target| target.backend == Backend::Simulator)
+    }
+
+    pub(crate) fn gpus(self) -> Self {
+        let gpus = self.only(Target::is_gpu);
+        if gpus.targets.is_empty() {
+            say(&format!("SKIPPED: {} needs a GPU", thread_name()));
+        }
+        gpus
+    }
+
+    /// Those on which CUDA C++ is compiled.
+    pub(crate) fn compiling(self) -> Self {
+        self.only(|target| target.is_gpu() || (target.has_device_memory() && has_nvrtc()))
     }
 
     /// Keeps other tests off the GPU. They would lengthen the kernels that the runtime times, and

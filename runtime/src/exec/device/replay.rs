@@ -171,6 +171,7 @@ impl Device {
         // SAFETY: the replay's task declares all that its launches use, and the graph has their edges.
         if unsafe { self.backend.launch_graph(stream, graph, &[], first_serial) }.is_ok() {
             self.counters.graph_launches += 1;
+            self.counters.recorded_launches += 1;
             self.counters.graph_tasks += program.launches.len() as u64;
             return Ok(());
         }
