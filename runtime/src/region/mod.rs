@@ -5,6 +5,7 @@
 
 mod map;
 mod span;
+mod streaming;
 
 use std::ops::Range;
 

@@ -1,6 +1,9 @@
 //! A region at an address.
 
-use super::{Region, Shape};
+use super::{Region, Shape, streaming};
+
+/// A run this long is part of a transfer that would not stay in the caches.
+const STREAMING_BYTES: usize = 512 << 10;
 
 /// The bytes of a region within one allocation, on the host or on a device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,7 +61,12 @@ impl Span {
         let as_one = self.is_contiguous() && source.is_contiguous();
         for ((to, bytes), (from, _)) in self.runs(as_one).zip(source.runs(as_one)) {
             // SAFETY: each run lies within its span, which the caller vouches for.
-            unsafe { std::ptr::copy_nonoverlapping(from as *const u8, to as *mut u8, bytes) };
+            unsafe {
+                match bytes >= STREAMING_BYTES {
+                    true => streaming::copy(from as _, to as _, bytes),
+                    false => std::ptr::copy_nonoverlapping(from as *const u8, to as _, bytes),
+                }
+            }
         }
     }
 
