@@ -2,6 +2,7 @@
 
 pub mod density;
 pub mod fdtd;
+pub mod linalg;
 pub mod ticks;
 
 use anabranch::kernel;

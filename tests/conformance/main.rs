@@ -17,6 +17,7 @@ mod failures;
 mod growth;
 mod hangs;
 mod kernel_cache;
+mod linalg;
 mod needless_work;
 mod random;
 mod replay;

@@ -87,6 +87,16 @@ impl<'a, T, const N: usize> View<'a, T, N> {
         self.extent
     }
 
+    /// The number of elements between neighbours along each axis. The last is 1.
+    pub fn strides(&self) -> [usize; N] {
+        self.strides
+    }
+
+    /// The address of the first element, from which [`strides`](Self::strides) lead to the others.
+    pub fn as_ptr(&self) -> *const T {
+        self.start
+    }
+
     /// The element at `index`, or `None` if that is out of bounds on any axis.
     #[inline]
     pub fn get(&self, index: [usize; N]) -> Option<&'a T> {
@@ -174,6 +184,11 @@ impl<'a, T, const N: usize> ViewMut<'a, T, N> {
     #[inline]
     pub fn get(&self, index: [usize; N]) -> Option<&T> {
         self.view.get(index)
+    }
+
+    /// Like [`View::as_ptr`], for writing.
+    pub fn as_mut_ptr(&mut self) -> *mut T {
+        self.view.start.cast_mut()
     }
 
     /// Like [`get`](Self::get), for writing.
