@@ -6,10 +6,12 @@ use crate::contender::Target::{Speed, Time};
 use crate::contender::{Baseline, Contender, Group, Target, keyword};
 use crate::program::{Program, SMALL, Step};
 use crate::subject::Probe;
+use crate::workloads::cholesky::Cholesky;
 use crate::workloads::pipeline::HostMemory;
 use crate::workloads::{classic, loops, varied};
 
 const STREAMS: Baseline = Baseline::Only(Contender::Streams);
+const GRAPH: Baseline = Baseline::Only(Contender::Graph);
 const PIPELINE_SUM: f64 = 2.293_203e7;
 
 /// The case that times one long kernel, which turns the sweep's rounds of `mix` into durations.
@@ -18,6 +20,7 @@ pub(crate) const SWEEP_CALIBRATION: &str = "metg-kernel";
 pub(crate) enum Workload {
     Program(Box<dyn Fn() -> Program>),
     Pipeline(HostMemory),
+    Cholesky(Cholesky),
     Probe(Probe),
 }
 
@@ -50,8 +53,16 @@ impl Case {
 }
 
 pub(crate) fn all() -> Vec<Case> {
-    let groups =
-        [core(), by_other_means(), real_loops(), varied_programs(), sweep(), cpu(), probes()];
+    let groups = [
+        core(),
+        by_other_means(),
+        real_loops(),
+        varied_programs(),
+        cholesky(),
+        sweep(),
+        cpu(),
+        probes(),
+    ];
     groups.into_iter().flatten().collect()
 }
 
@@ -111,7 +122,7 @@ fn core() -> Vec<Case> {
 fn by_other_means() -> Vec<Case> {
     let recorded = |name, body: fn() -> Program| {
         Case::program(Group::Recorded, name, move || classic::replayed(body(), 50))
-            .target(Time(1.05, Baseline::Only(Contender::Graph)))
+            .target(Time(1.05, GRAPH))
     };
     let large = |name, make: fn(usize, usize) -> Program| {
         Case::program(Group::Kernels, name, move || make(8192, 40)).target(Speed(0.95, STREAMS))
@@ -122,8 +133,29 @@ fn by_other_means() -> Vec<Case> {
             .target(Time(1.15, Baseline::Only(Contender::Link))),
         recorded("recorded-fdtd", || classic::fdtd(50)),
         recorded("recorded-stencil", || classic::stencil(20, 0)),
+        factorisation(Group::Recorded, "recorded-cholesky", SMALL_TILES).target(Time(1.15, GRAPH)),
         large("large-elementwise", varied::large_elementwise),
         large("large-stencil", varied::large_stencil),
+    ]
+}
+
+/// A matrix's order, a tile's width, and the checksum by Schur's algorithm in extended precision.
+type Factorisation = (usize, usize, f64);
+
+const SMALL_TILES: Factorisation = (8192, 256, 777.064_029_844_286);
+const LARGE_TILES: Factorisation = (32_768, 2048, 1_805.381_476_779_963);
+
+fn factorisation(group: Group, name: &str, (order, side, checksum): Factorisation) -> Case {
+    let problem = Cholesky { order, side, is_recorded: group == Group::Recorded };
+    Case::new(group, name, Workload::Cholesky(problem)).checksum(checksum)
+}
+
+fn cholesky() -> Vec<Case> {
+    vec![
+        factorisation(Group::Cholesky, "cholesky-8192", SMALL_TILES)
+            .target(Speed(1.0, Baseline::Cudastf)),
+        factorisation(Group::Cholesky, "cholesky-32768", LARGE_TILES)
+            .target(Speed(1.0, Baseline::Only(Contender::Cusolver))),
     ]
 }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::program::Program;
 
 /// How far a sum of floats may lie from the expected one: compilers fuse multiplies and adds freely.
-const SUM_TOLERANCE: f64 = 1e-5;
+pub(crate) const SUM_TOLERANCE: f64 = 1e-5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Checksum {
@@ -16,9 +16,15 @@ pub(crate) struct Checksum {
 }
 
 impl Checksum {
-    pub(crate) fn matches(self, expected: Self, is_sum: bool) -> bool {
-        let tolerance = if is_sum { SUM_TOLERANCE * expected.data.abs() } else { 0.0 };
-        (self.data - expected.data).abs() <= tolerance && self.reads == expected.reads
+    /// Data that is not finite becomes -1, since JSON has no such numbers.
+    pub(crate) fn of(data: f64, reads: u32) -> Self {
+        Self { data: if data.is_finite() { data } else { -1.0 }, reads }
+    }
+
+    /// The tolerance is relative.
+    pub(crate) fn matches(self, expected: Self, tolerance: f64) -> bool {
+        (self.data - expected.data).abs() <= tolerance * expected.data.abs()
+            && self.reads == expected.reads
     }
 }
 
@@ -27,10 +33,8 @@ pub(crate) fn fold(hash: u32, word: u32) -> u32 {
     hash.wrapping_mul(1_000_003).wrapping_add(word)
 }
 
-/// The sum, or -1 if it is not finite, since JSON has no such numbers.
 pub(crate) fn sum(values: &[f32]) -> f64 {
-    let total: f64 = values.iter().copied().map(f64::from).sum();
-    if total.is_finite() { total } else { -1.0 }
+    values.iter().copied().map(f64::from).sum()
 }
 
 /// The [`Checksum::data`] of a program. `read` shows its callback the bits of the given buffer.

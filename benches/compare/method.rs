@@ -31,6 +31,14 @@ impl Sample {
         self.seconds.push(lap.seconds);
         self.note = lap.note;
     }
+
+    /// The faster of two ways to run a case, with the checksums of both.
+    pub(crate) fn or_faster(self, other: Self) -> Self {
+        let other_wins = median(&other.seconds) < median(&self.seconds);
+        let (mut faster, slower) = if other_wins { (other, self) } else { (self, other) };
+        faster.checksums.extend(slower.checksums);
+        faster
+    }
 }
 
 /// A quantity with a limit of its own, in place of a peer.
@@ -93,8 +101,19 @@ pub(crate) fn run_on_one_load(
         reads = fold(reads, lap.reads);
         sample.push(lap);
     }
-    sample.checksums.push(Checksum { data: loaded.checksum()?, reads });
+    sample.checksums.push(Checksum::of(loaded.checksum()?, reads));
     Ok(())
+}
+
+/// Repeats a run that sets up its own data, and gives its time and [`Checksum::data`].
+pub(crate) fn repeat(mut run: impl FnMut() -> Result<(Lap, f64)>) -> Result<Sample> {
+    let mut sample = Sample::default();
+    for _ in 0..RUNS {
+        let (lap, data) = run()?;
+        sample.push(lap);
+        sample.checksums.push(Checksum::of(data, 0));
+    }
+    Ok(sample)
 }
 
 /// Times `work`, which returns what its host reads saw.

@@ -17,8 +17,10 @@ const PREBUILT: &str = "ANABRANCH_BENCH_PEERS";
 const CCCL_INCLUDE: &str = "CCCL_INCLUDE_DIR";
 
 /// Embedded, so that the benchmark runs away from its checkout.
-const SOURCES: [(&str, &str); 5] = [
+const SOURCES: [(&str, &str); 7] = [
+    ("cholesky.cuh", include_str!("../peers/cholesky.cuh")),
     ("cudastf.cu", include_str!("../peers/cudastf.cu")),
+    ("cudastf_cholesky.cuh", include_str!("../peers/cudastf_cholesky.cuh")),
     ("kernels.cuh", include_str!("../peers/kernels.cuh")),
     ("openmp.cpp", include_str!("../peers/openmp.cpp")),
     ("program.h", include_str!("../peers/program.h")),
@@ -38,7 +40,7 @@ pub(crate) fn cudastf() -> Result<PathBuf> {
             "--expt-relaxed-constexpr",
             "--extended-lambda",
         ]);
-        nvcc.args(["-arch=native", "cudastf.cu", "-lcuda", "-I"])
+        nvcc.args(["-arch=native", "cudastf.cu", "-lcuda", "-lcublas", "-lcusolver", "-I"])
             .arg(std::path::absolute(include)?);
         Ok(nvcc)
     })
@@ -90,6 +92,7 @@ pub(crate) fn job(case: &Case, folder: &Path) -> Result<String> {
             Ok(path.display().to_string())
         }
         Workload::Pipeline(_) => Ok("pipeline".to_owned()),
+        Workload::Cholesky(it) => Ok(format!("cholesky:{}/{}", it.order, it.side)),
         Workload::Probe(_) => bail!("{} has no peer", case.name),
     }
 }

@@ -64,6 +64,7 @@ impl Worker {
         match (contender, &case.workload) {
             (Anabranch, Workload::Program(make)) => subject::measure_program(&make()),
             (Anabranch, Workload::Pipeline(memory)) => subject::measure_pipeline(*memory),
+            (Anabranch, &Workload::Cholesky(it)) => subject::measure_cholesky(it),
             (Anabranch, Workload::Probe(probe)) => probe.measure(),
             (Streams, Workload::Program(make)) => {
                 // On fewer streams than the stencil has columns, efficiency could never pass a half.
@@ -75,6 +76,11 @@ impl Worker {
                 by_hand::measure_pipeline(self.gpu()?, *memory)
             }
             (Graph, Workload::Program(make)) => by_hand::measure_graph(self.gpu()?, &make()),
+            (Streams, &Workload::Cholesky(it)) => {
+                by_hand::measure_cholesky_streams(self.gpu()?, it)
+            }
+            (Graph, &Workload::Cholesky(it)) => by_hand::measure_cholesky_graph(self.gpu()?, it),
+            (Cusolver, &Workload::Cholesky(it)) => by_hand::measure_cusolver(self.gpu()?, it),
             (Link, Workload::Pipeline(_)) => by_hand::measure_link(self.gpu()?),
             (Rayon, Workload::Program(make)) => plain::measure_rayon(&make()),
             _ => bail!("{} does not run {}", contender.title(), case.name),

@@ -1,6 +1,7 @@
-// The CUDASTF peer: runs exported programs, and the pipeline, in either of CUDASTF's modes.
+// The CUDASTF peer: runs exported programs, and the pipeline, in either of CUDASTF's modes, and
+// the Cholesky factorisation on its streams.
 //
-// Usage: cudastf stream|graph JOB...    where a job is a program's file or the word `pipeline`
+// Usage: cudastf stream|graph JOB...    where a job is a program's file, `pipeline` or `cholesky:ORDER/TILE`
 
 #include <algorithm>
 #include <csignal>
@@ -10,6 +11,7 @@
 #include "program.h"
 #include "ticks.h"
 #include "kernels.cuh"
+#include "cudastf_cholesky.cuh"
 
 namespace stf = cuda::experimental::stf;
 using stf::cuda_safe_call;
@@ -157,6 +159,9 @@ void serve(const std::vector<std::string>& jobs) {
     for (const std::string& job : jobs) {
         if (job == "pipeline") {
             measure_pipeline<Context>(resources);
+        } else if (int order, side; std::sscanf(job.c_str(), "cholesky:%d/%d", &order, &side) == 2) {
+            TiledCholesky cholesky(order, side, resources);
+            measure_and_reply([&] { return cholesky.run(); });
         } else {
             measure_program<Context>(Program(job), resources);
         }

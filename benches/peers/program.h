@@ -98,7 +98,7 @@ void measure_and_reply(RunOnce run_once) {
     std::printf("],\"checksums\":[");
     for (int i = 0; i < RUNS; i++) {
         const double data = std::isfinite(runs[i].checksum) ? runs[i].checksum : -1;
-        std::printf("%s{\"data\":%.3f,\"reads\":%u}", i ? "," : "", data, runs[i].reads);
+        std::printf("%s{\"data\":%.17g,\"reads\":%u}", i ? "," : "", data, runs[i].reads);
     }
     std::printf("]}}\n");
     std::fflush(stdout);

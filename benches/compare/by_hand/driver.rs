@@ -1,4 +1,4 @@
-//! Thin owners of the CUDA driver's objects, and the kernels of `peers/kernels.cuh`.
+//! Thin owners of the CUDA driver's objects, and the kernels in `peers`.
 
 use std::ffi::{CStr, CString, c_void};
 use std::ptr::{self, null_mut};
@@ -9,8 +9,11 @@ use cudarc::nvrtc;
 
 use crate::program::Kernel;
 
-const SOURCE: &str =
-    concat!(include_str!("../../peers/ticks.h"), include_str!("../../peers/kernels.cuh"));
+const SOURCE: &str = concat!(
+    include_str!("../../peers/ticks.h"),
+    include_str!("../../peers/kernels.cuh"),
+    include_str!("../../peers/cholesky.cuh"),
+);
 
 pub(crate) const MOST_STREAMS: usize = 16;
 
@@ -73,6 +76,7 @@ impl Context {
 pub(crate) struct Gpu {
     pub(super) context: Context,
     pub(super) streams: Vec<Stream>,
+    pub(super) urgent_stream: Stream,
     module: Handle<sys::CUmodule>,
 }
 
@@ -87,8 +91,10 @@ impl Gpu {
         let mut module = null_mut();
         // SAFETY: `cubin` is a whole image from NVRTC.
         unsafe { sys::cuModuleLoadData(&mut module, cubin.as_ptr().cast()) }.result()?;
-        let streams = (0..MOST_STREAMS).map(|_| Stream::new()).collect::<Result<_>>()?;
-        Ok(Self { context, streams, module: Handle(module) })
+        let streams = (0..MOST_STREAMS).map(|_| Stream::new(0)).collect::<Result<_>>()?;
+        // The driver clamps the priority to its highest.
+        let urgent_stream = Stream::new(-100)?;
+        Ok(Self { context, streams, urgent_stream, module: Handle(module) })
     }
 
     pub(super) fn function(&self, name: &str) -> Result<Function> {
@@ -156,10 +162,10 @@ impl Call {
 }
 
 impl Stream {
-    fn new() -> Result<Self> {
+    fn new(priority: i32) -> Result<Self> {
         let (mut stream, flags) = (null_mut(), CUstream_flags::CU_STREAM_NON_BLOCKING as u32);
         // SAFETY: the pointer is to a live local.
-        unsafe { sys::cuStreamCreate(&mut stream, flags) }.result()?;
+        unsafe { sys::cuStreamCreateWithPriority(&mut stream, flags, priority) }.result()?;
         Ok(Self(stream))
     }
 
@@ -167,9 +173,37 @@ impl Stream {
     /// The call must have the operands that its kernel declares, each live and of its extent.
     #[inline]
     pub(super) unsafe fn launch(self, call: &Call) -> Result<()> {
-        let ([gx, gy], [bx, by], mut parameters) = (call.grid, call.block, call.parameters());
-        let (function, parameters) = (call.function.0, parameters.as_mut_ptr());
-        // SAFETY: the caller vouches for the operands, and the driver copies the arguments.
+        // SAFETY: the caller vouches for the operands.
+        unsafe { self.launch_raw(call.function, call.grid, call.block, &mut call.parameters()) }
+    }
+
+    /// Launches a kernel whose parameters have eight bytes each.
+    ///
+    /// # Safety
+    /// The words must be what the kernel expects.
+    #[inline]
+    pub(super) unsafe fn launch_with<const COUNT: usize>(
+        self,
+        function: Function,
+        grid: [u32; 2],
+        block: [u32; 2],
+        words: &mut [u64; COUNT],
+    ) -> Result<()> {
+        let mut parameters = words.each_mut().map(|word| ptr::from_mut(word).cast());
+        // SAFETY: the caller vouches for the words.
+        unsafe { self.launch_raw(function, grid, block, &mut parameters) }
+    }
+
+    #[inline]
+    unsafe fn launch_raw(
+        self,
+        Handle(function): Function,
+        [gx, gy]: [u32; 2],
+        [bx, by]: [u32; 2],
+        parameters: &mut [*mut c_void],
+    ) -> Result<()> {
+        let parameters = parameters.as_mut_ptr();
+        // SAFETY: the caller vouches for the arguments, and the driver copies them.
         let status = unsafe {
             sys::cuLaunchKernel(function, gx, gy, 1, bx, by, 1, 0, self.0, parameters, null_mut())
         };
@@ -231,9 +265,13 @@ pub(super) struct DeviceMemory(Address);
 impl DeviceMemory {
     /// Room for `length` elements of four bytes.
     pub(super) fn new(length: usize) -> Result<Self> {
+        Self::of_bytes(4 * length)
+    }
+
+    pub(super) fn of_bytes(bytes: usize) -> Result<Self> {
         let mut address = 0;
         // SAFETY: the pointer is to a live local.
-        unsafe { sys::cuMemAlloc_v2(&mut address, 4 * length) }.result()?;
+        unsafe { sys::cuMemAlloc_v2(&mut address, bytes) }.result()?;
         Ok(Self(address))
     }
 

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use cudarc::driver::sys;
 
 use super::arena::Arena;
-use super::driver::{Call, Gpu};
+use super::driver::{Call, Gpu, Stream};
 use super::hazards;
 use crate::method::{self, Sample};
 use crate::program::{Drive, Program, Step};
@@ -20,8 +20,8 @@ pub(crate) fn measure_graph(gpu: &Gpu, program: &Program) -> Result<Sample> {
     arena.measure(|_| {
         method::time(|| {
             for _ in 0..times {
-                // SAFETY: the graph is live, as is the arena that its nodes point into.
-                unsafe { sys::cuGraphLaunch(graph.executable, stream.0) }.result()?;
+                // SAFETY: the arena that the nodes point into outlives the wait.
+                unsafe { graph.launch(stream) }?;
             }
             stream.synchronize()?;
             Ok(0)
@@ -29,13 +29,43 @@ pub(crate) fn measure_graph(gpu: &Gpu, program: &Program) -> Result<Sample> {
     })
 }
 
-struct Graph {
+pub(super) struct Graph {
     template: sys::CUgraph,
     /// Null until every node is in place.
     executable: sys::CUgraphExec,
 }
 
 impl Graph {
+    /// What `enqueue` gives to `origin` and to the streams that wait for it, with their priorities.
+    pub(super) fn capture(origin: Stream, enqueue: impl FnOnce() -> Result<()>) -> Result<Self> {
+        let (mode, mut template) =
+            (sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED, null_mut());
+        // SAFETY: streams are never destroyed, and the pointer is to a live local.
+        unsafe {
+            sys::cuStreamBeginCapture_v2(origin.0, mode).result()?;
+            enqueue()?;
+            sys::cuStreamEndCapture(origin.0, &mut template).result()?;
+        }
+        let mut graph = Self { template, executable: null_mut() };
+        let flags = sys::CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
+        graph.instantiate(flags.0.into())?;
+        Ok(graph)
+    }
+
+    /// # Safety
+    /// The memory that its nodes use must stay live until the stream has run it.
+    pub(super) unsafe fn launch(&self, stream: Stream) -> Result<()> {
+        // SAFETY: the graph is live, and the caller vouches for the memory.
+        Ok(unsafe { sys::cuGraphLaunch(self.executable, stream.0) }.result()?)
+    }
+
+    fn instantiate(&mut self, flags: u64) -> Result<()> {
+        // SAFETY: the template is live, and the pointer is to a live field.
+        let status =
+            unsafe { sys::cuGraphInstantiateWithFlags(&mut self.executable, self.template, flags) };
+        Ok(status.result()?)
+    }
+
     fn build(arena: &Arena, script: &[Step]) -> Result<Self> {
         let mut template = null_mut();
         // SAFETY: the pointer is to a live local.
@@ -57,8 +87,7 @@ impl Graph {
             nodes.push(graph.add(&arena.call(launch)?, &parents)?);
             ancestors.push(reached);
         }
-        // SAFETY: the template is live, and the pointer is to a live field.
-        unsafe { sys::cuGraphInstantiateWithFlags(&mut graph.executable, template, 0) }.result()?;
+        graph.instantiate(0)?;
         Ok(graph)
     }
 

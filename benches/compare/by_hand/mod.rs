@@ -2,13 +2,16 @@
 //! memory laid out and the schedule worked out before the clock starts.
 
 mod arena;
+mod cholesky;
 mod driver;
 mod graph;
 mod hazards;
+mod libraries;
 mod pipeline;
 mod schedule;
 mod streams;
 
+pub(crate) use cholesky::{measure_cholesky_graph, measure_cholesky_streams, measure_cusolver};
 pub(crate) use driver::{Context, Gpu, MOST_STREAMS};
 pub(crate) use graph::measure_graph;
 pub(crate) use pipeline::{measure_link, measure_pipeline};

@@ -13,7 +13,7 @@ const CHUNK: usize = 1 << 21;
 pub(crate) fn measure_pipeline(gpu: &Gpu, memory: HostMemory) -> Result<Sample> {
     let device = DeviceSide::new(gpu)?;
     with_vectors(memory, |x, y| {
-        pipeline::measure(|| {
+        method::repeat(|| {
             let mut pins = Vec::new();
             let lap = method::time(|| {
                 // Pinning vectors where they lie is nearly twice as fast as copying from them.
@@ -34,7 +34,7 @@ pub(crate) fn measure_link(gpu: &Gpu) -> Result<Sample> {
     with_vectors(HostMemory::Pinned, |x, y| {
         device.run(x, y)?;
         y.fill(0.0);
-        pipeline::measure(|| {
+        method::repeat(|| {
             let lap = method::time(|| {
                 // SAFETY: all four ranges have `LENGTH` elements, and both copies are awaited at once.
                 unsafe {

@@ -21,11 +21,7 @@ pub(crate) fn measure_streams(gpu: &Gpu, program: &Program, streams: usize) -> R
     if calls_per_step < 1.05 || median(&spread.seconds) < Some(serial * 1e-6) {
         return Ok(spread);
     }
-    let (single, _) = measure_on(&arena, 1)?;
-    let single_wins = median(&single.seconds) < median(&spread.seconds);
-    let (mut faster, slower) = if single_wins { (single, spread) } else { (spread, single) };
-    faster.checksums.extend(slower.checksums);
-    Ok(faster)
+    Ok(spread.or_faster(measure_on(&arena, 1)?.0))
 }
 
 /// Also returns the driver calls made for each step, which on one stream is 1.

@@ -15,10 +15,11 @@ pub(crate) use plot::plot;
 pub(crate) use tables::markdown;
 
 use crate::cases::{Case, Workload};
-use crate::checksum::Checksum;
+use crate::checksum::{Checksum, SUM_TOLERANCE};
 use crate::contender::{Baseline, Contender, Group, Target};
 use crate::method::{Sample, median};
 use crate::plain;
+use crate::workloads::cholesky;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Machine {
@@ -82,7 +83,8 @@ pub(crate) struct Row {
     targets: Vec<Target>,
     /// From the catalogue or the sequential reference.
     expected: Option<Checksum>,
-    checksum_is_sum: bool,
+    /// How far a checksum may lie from that, relatively.
+    tolerance: f64,
     pub(crate) outcomes: BTreeMap<Contender, Outcome>,
 }
 
@@ -95,7 +97,7 @@ impl Row {
             work: 0,
             targets: case.targets.clone(),
             expected: None,
-            checksum_is_sum: true,
+            tolerance: SUM_TOLERANCE,
             outcomes: BTreeMap::new(),
         };
         if let Workload::Program(make) = &case.workload {
@@ -103,7 +105,10 @@ impl Row {
             row.tasks = Some(program.launches_of(0).count());
             row.work = program.launches_of(0).next().map_or(0, |launch| launch.work);
             row.expected = plain::reference(&program)?;
-            row.checksum_is_sum = program.sums_last_buffer;
+            row.tolerance = if program.sums_last_buffer { SUM_TOLERANCE } else { 0.0 };
+        }
+        if let Workload::Cholesky(_) = case.workload {
+            row.tolerance = cholesky::TOLERANCE;
         }
         if let Some(data) = case.checksum {
             let reads = row.expected.map_or(0, |reference| reference.reads);
@@ -125,7 +130,7 @@ impl Row {
         let stand_in =
             || self.group.contenders().get(1).and_then(first).or_else(|| first(&contender));
         let Some(expected) = self.expected.or_else(stand_in) else { return Verdict::Unverified };
-        let differs = |found: &Checksum| !found.matches(expected, self.checksum_is_sum);
+        let differs = |found: &Checksum| !found.matches(expected, self.tolerance);
         if let Some(found) = checksums(contender).iter().copied().find(differs) {
             return Verdict::Wrong { found, expected };
         }

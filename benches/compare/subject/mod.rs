@@ -1,5 +1,6 @@
 //! anabranch's side of the benchmark, written as a user would: default settings and plain submit loops.
 
+mod cholesky;
 mod interpreter;
 mod kernels;
 mod pipeline;
@@ -9,11 +10,12 @@ use anabranch::Counters;
 use anabranch::prelude::*;
 use anyhow::Result;
 
+pub(crate) use cholesky::measure_cholesky;
 pub(crate) use interpreter::measure_program;
 pub(crate) use pipeline::measure_pipeline;
 pub(crate) use probes::{Probe, time_first_result};
 
-use crate::method::Lap;
+use crate::method::{self, Lap};
 
 /// A queue on a runtime of its own, so that no case inherits another's caches.
 fn fresh_queue() -> Result<Queue> {
@@ -25,6 +27,18 @@ fn counted(queue: &Queue, run: impl FnOnce() -> Result<Lap>) -> Result<Lap> {
     let before = queue.runtime().counters();
     let lap = run()?;
     Ok(Lap { note: describe(&queue.runtime().counters().since(&before)), ..lap })
+}
+
+/// Times what `submit` submits, from an idle device until all of it has finished.
+fn timed(queue: &Queue, submit: impl FnOnce()) -> Result<Lap> {
+    queue.wait()?;
+    counted(queue, || {
+        method::time(|| {
+            submit();
+            queue.wait()?;
+            Ok(0)
+        })
+    })
 }
 
 fn describe(counters: &Counters) -> String {

@@ -27,7 +27,7 @@ fn from_vectors(queue: &Queue) -> Result<Sample> {
     // The same vectors serve every run, so that only the warm-up pays for page faults.
     let (mut x, mut y) = (vec![0.0; LENGTH], vec![0.0; LENGTH]);
     pipeline::fill_input(&mut x);
-    pipeline::measure(|| {
+    method::repeat(|| {
         let mut wrapped = None;
         let lap = counted(queue, || {
             method::time(|| {
@@ -43,7 +43,7 @@ fn from_vectors(queue: &Queue) -> Result<Sample> {
 
 fn from_pinned_buffers(queue: &Queue) -> Result<Sample> {
     let (x, y) = (Buffer::<f32>::pinned(queue, LENGTH)?, Buffer::<f32>::pinned(queue, LENGTH)?);
-    pipeline::measure(|| {
+    method::repeat(|| {
         // Writing the input again makes the device's copy stale, so that every run uploads it.
         pipeline::fill_input(&mut x.host_write()?);
         let lap = counted(queue, || method::time(|| compute(queue, &x, &y)))?;

@@ -1,5 +1,6 @@
 //! The programs that are measured, and the random draws that the irregular ones are made of.
 
+pub(crate) mod cholesky;
 pub(crate) mod classic;
 pub(crate) mod loops;
 pub(crate) mod pipeline;

@@ -1,9 +1,6 @@
 //! The pipeline: one kernel from a large vector on the host to another, with the transfers timed.
 
-use anyhow::Result;
-
-use crate::checksum::{Checksum, sum};
-use crate::method::{Lap, RUNS, Sample};
+use crate::checksum::sum;
 
 pub(crate) const LENGTH: usize = 1 << 26;
 
@@ -20,19 +17,8 @@ pub(crate) fn fill_input(x: &mut [f32]) {
 }
 
 /// Sums the output and wipes it, so that the next run cannot pass on this one's result.
-pub(crate) fn take_checksum(y: &mut [f32]) -> Checksum {
+pub(crate) fn take_checksum(y: &mut [f32]) -> f64 {
     let data = sum(y);
     y.fill(0.0);
-    Checksum { data, reads: 0 }
-}
-
-/// Repeats a run.
-pub(crate) fn measure(mut run: impl FnMut() -> Result<(Lap, Checksum)>) -> Result<Sample> {
-    let mut sample = Sample::default();
-    for _ in 0..RUNS {
-        let (lap, checksum) = run()?;
-        sample.push(lap);
-        sample.checksums.push(checksum);
-    }
-    Ok(sample)
+    data
 }
