@@ -19,6 +19,7 @@ mod growth;
 mod hangs;
 mod interop;
 mod kernel_cache;
+mod linalg;
 mod native;
 mod needless_work;
 mod random;
