@@ -1,8 +1,12 @@
 //! `f16` and `bf16` round once, to the nearest, from every other number.
 
+use std::env;
+use std::io::{self, Write};
+
 use super::harness::Launch;
+use crate::backend::cuda::Compiler;
 use crate::kernel::operations::{cast, from_bits, to_bits};
-use crate::{DeviceType, Float, Number, Pod, Zeroable, bf16, f16, kernel};
+use crate::{DeviceType, Float, KernelCall, Number, Pod, Zeroable, bf16, f16, kernel};
 
 #[kernel]
 fn convert<T: Number, R: Number>(from: &T, to: &mut R) {
@@ -95,4 +99,23 @@ fn halves_are_arguments_fields_constants_and_variables() {
     let weights = launch.slice(&[bf16::ONE, bf16::from_f32(1.5)]);
     let call = mix(f16::from_f32(2.0), pair(10.0, 7.0), weights, launch.write(&[pair(4.0, 0.0)]));
     assert_eq!(launch.run(call), Ok(vec![pair(10.25, 9.0)]));
+}
+
+/// Such a GPU has no instruction that rounds to `bf16`.
+#[test]
+fn halves_compile_for_the_oldest_supported_gpu() {
+    let compiler = match Compiler::new(75) {
+        Ok(compiler) => compiler,
+        Err(error) => {
+            assert_ne!(env::var("CI").as_deref(), Ok("true"), "{error}");
+            // Unlike `eprintln!`, this gets past the test runner's capture.
+            return writeln!(io::stderr(), "SKIPPED: halves are not compiled: {error}").unwrap();
+        }
+    };
+    let mut launch = Launch::new([1]);
+    let to_brain = convert::<f16, bf16, 1>(launch.read(&[f16::ONE]), launch.output());
+    let to_half = convert::<bf16, f16, 1>(launch.read(&[bf16::ONE]), launch.output());
+    for KernelCall { def, .. } in [to_brain, to_half] {
+        assert!(compiler.compile(def, &(def.translate)()).unwrap().starts_with(b"\x7fELF"));
+    }
 }
