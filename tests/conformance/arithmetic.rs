@@ -157,7 +157,9 @@ macro_rules! float_tests {
         #[test]
         fn $exact_test() {
             let edges = [&SMALL_EDGES[..], &LARGE_EDGES, &HALF_EDGES].concat();
-            let values: Vec<$type> = with_negatives(&edges).map(convert).collect();
+            let signalling_nan = <$type>::from_bits(<$type>::INFINITY.to_bits() + 1);
+            let values: Vec<_> =
+                with_negatives(&edges).map(convert).chain([signalling_nan]).collect();
             compare(&values, |a, b, results| exact(a, b, results), exact_results, |a, b| a == b);
         }
 

@@ -4,7 +4,7 @@ use std::ops::Neg;
 
 use super::harness::Launch;
 use crate::kernel::abi::Fault;
-use crate::kernel::operations::{cast, from_bits};
+use crate::kernel::operations::{cast, from_bits, to_bits};
 use crate::{
     Float, Integer, KernelCall, Number, ReadAccessor, WriteAccessor, bf16, device_fn, f16, kernel,
 };
@@ -28,7 +28,8 @@ fn float_pairs<T: Float>() -> (Vec<T>, Vec<T>) {
     let large = [2f64.powi(31), 2f64.powi(32), 2f64.powi(63), 2f64.powi(64), f64::INFINITY];
     let edges = small.into_iter().chain(large).chain([f64::NAN]).flat_map(|it| [it, -it]);
     let random = |bits| if bits % 2 == 0 { from_bits(cast(bits)) } else { cast(bits as i8) };
-    pairs(edges.map(cast).collect(), random)
+    let signalling_nan = from_bits(cast(cast::<u64, _>(to_bits::<T>(cast(f64::INFINITY))) + 1));
+    pairs(edges.map(cast).chain([signalling_nan]).collect(), random)
 }
 
 type Binary<T, R> = fn(

@@ -35,6 +35,14 @@ inline unsigned long long __brevll(unsigned long long a) {
 
 inline unsigned __brev(unsigned a) { return __brevll(a) >> 32; }
 
+// Like Rust's and unlike the C library's, a GPU's minimum and maximum ignore a signalling NaN too.
+template <class T> T gpu_min(T a, T b) { return a != a || b < a ? b : a; }
+template <class T> T gpu_max(T a, T b) { return a != a || b > a ? b : a; }
+#define fminf gpu_min<float>
+#define fmaxf gpu_max<float>
+#define fmin gpu_min<double>
+#define fmax gpu_max<double>
+
 #include "program.cu"
 
 // Returns the code of the first fault, or zero.
