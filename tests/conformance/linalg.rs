@@ -343,3 +343,18 @@ fn a_recorded_factorisation_replays_and_reports_bad_matrices() {
         }
     });
 }
+
+#[test]
+fn a_recording_of_thousands_of_library_calls_replays() {
+    Targets::backends().run(|rig| {
+        let (matrix, factor) = factored(64, Upper);
+        let (input, a) = (Operand::<f64>::new(&matrix), Operand::<f64>::new(&matrix));
+        let tiles = Tiles::slicing(&a.inner, Upper, 2).unwrap();
+        let graph = rig.queue.record(|queue| tiles.cholesky(queue)).unwrap();
+        for replay in 0..3 {
+            rig.queue.submit(|h| h.copy(h.read(&input.inner), h.write(&a.inner)));
+            rig.queue.replay(&graph).wait().unwrap();
+            a.assert_is(&factor, replay);
+        }
+    });
+}
