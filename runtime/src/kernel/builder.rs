@@ -48,7 +48,12 @@ impl Builder {
         if !ty.is_unit() {
             self.push(Statement::Define(root, initial));
         }
-        self.program.variables.push(Variable { name, ty: ty.clone(), escapes: false });
+        self.program.variables.push(Variable {
+            name,
+            ty: ty.clone(),
+            escapes: false,
+            is_assigned: false,
+        });
         Place { root, steps: Vec::new(), ty }
     }
 
@@ -92,6 +97,7 @@ impl Builder {
     pub(super) fn assign(&mut self, place: Place, value: Value) {
         if !place.ty.is_unit() {
             let value = self.stored(value);
+            self.program.variables[place.root].is_assigned |= place.is_in_root();
             self.push(Statement::Assign(place, value));
         }
     }

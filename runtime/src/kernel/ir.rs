@@ -19,6 +19,8 @@ pub(super) struct Variable {
     pub(super) ty: Type,
     /// A pointer to it is stored somewhere.
     pub(super) escapes: bool,
+    /// It, or a part of it, is assigned after its definition.
+    pub(super) is_assigned: bool,
 }
 
 /// A position in [`Program::variables`].

@@ -4,11 +4,11 @@ mod schedule;
 mod types;
 
 use self::schedule::checks_first;
-use self::types::{Types, identifier, primitive_name};
+use self::types::{Types, identifier, is_literal, primitive_name};
 use super::abi::TAG;
 use super::ir::{Expression, Operand, Place, Program, Statement, Step, VariableId, ViewPart};
 use super::operations::Template;
-use super::types::{Class, Primitive, Type};
+use super::types::{Class, Constant, Primitive, Type};
 
 /// The definition of `ab_item`, after all that it needs.
 pub(super) fn print(name: &str, program: &Program) -> String {
@@ -27,6 +27,15 @@ pub(super) fn print(name: &str, program: &Program) -> String {
         structs = printer.types.declarations,
         name = name.escape_default(),
         body = printer.body,
+    )
+}
+
+/// Whether this is a constant that all work-items can share. In a plain variable, each would copy
+/// all of it to local memory before looking up one element.
+fn is_table(initial: Option<&Expression>) -> bool {
+    matches!(
+        initial,
+        Some(Expression::Copy(Operand::Constant(table @ Constant::Aggregate(..)))) if is_literal(table)
     )
 }
 
@@ -62,6 +71,9 @@ impl Printer<'_> {
                 let (name, ty) = (self.variable(*id), self.types.name(&variable.ty));
                 match initial.as_ref().map(|initial| self.expression(initial, &variable.ty)) {
                     Some(initial) if variable.escapes => format!("{name} = {initial};"),
+                    Some(table) if !variable.is_assigned && is_table(initial.as_ref()) => {
+                        format!("static const {ty} {name} = {table};")
+                    }
                     Some(initial) => format!("{ty} {name} = {initial};"),
                     None if variable.escapes => return,
                     None => format!("{ty} {name}{{}};"),

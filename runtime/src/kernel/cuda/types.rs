@@ -88,6 +88,23 @@ pub(super) fn primitive_name(Primitive { class, bits }: Primitive) -> String {
     }
 }
 
+/// Whether C++ can spell a constant without a call, as a `static` on the GPU needs.
+pub(super) fn is_literal(constant: &Constant) -> bool {
+    match constant {
+        Constant::Primitive(primitive, bits) => has_digits(*primitive, *bits),
+        Constant::Aggregate(_, parts) => parts.iter().all(is_literal),
+    }
+}
+
+fn has_digits(primitive: Primitive, bits: u64) -> bool {
+    match (primitive.is_float(), primitive.bits) {
+        (false, _) => true,
+        (true, 32) => f32::from_bits(bits as u32).is_normal() || bits == 0,
+        (true, 64) => f64::from_bits(bits).is_normal() || bits == 0,
+        (true, _) => false,
+    }
+}
+
 fn literal(name: &str, primitive: Primitive, bits: u64) -> String {
     let (single, double) = (f32::from_bits(bits as u32), f64::from_bits(bits));
     match (primitive.class, primitive.bits) {
@@ -97,8 +114,8 @@ fn literal(name: &str, primitive: Primitive, bits: u64) -> String {
         // C++ has no negative literals, and the magnitude of this one fits no signed type.
         (Class::Signed, _) if bits as i64 == i64::MIN => format!("{name}({bits}ull)"),
         (Class::Signed | Class::Unsigned, _) => format!("{name}({})", bits as i64),
-        (Class::Float, 32) if single.is_normal() || bits == 0 => format!("{name}({single:?}f)"),
-        (Class::Float, 64) if double.is_normal() || bits == 0 => format!("{name}({double:?})"),
+        (Class::Float, 32) if has_digits(primitive, bits) => format!("{name}({single:?}f)"),
+        (Class::Float, 64) if has_digits(primitive, bits) => format!("{name}({double:?})"),
         (Class::Float | Class::BrainFloat, width) => {
             format!("ab_from_bits<{name}>(u{width}({bits:#x}ull))")
         }

@@ -94,6 +94,21 @@ fn a_stencil_checks_all_its_indices_before_it_loads() {
 }
 
 #[test]
+fn work_items_share_a_constant_table_unless_they_change_it() {
+    const SQUARES: [u32; 4] = [0, 1, 4, 9];
+    #[kernel]
+    fn look_up(out: &mut u32) {
+        let mut changed = SQUARES;
+        changed[*out as usize] += 100;
+        *out = SQUARES[*out as usize] + changed[2];
+    }
+    let mut launch = Launch::new([3]);
+    let call = look_up(launch.write(&[2, 3, 2]));
+    assert_eq!((call.def.translate)().code.matches("static const AbArray<u32, 4>").count(), 1);
+    assert_eq!(launch.run::<u32>(call), Ok(vec![108, 13, 108]));
+}
+
+#[test]
 fn a_definition_is_named_and_distinct_for_each_rank_and_type() {
     #[kernel]
     fn r#move<T: Number>(_unused: u8, from: &T, to: &mut T) {
