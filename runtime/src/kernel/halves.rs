@@ -30,7 +30,7 @@ impl Half for f16 {
         let bits = u32::from(self.to_bits());
         let magnitude = match bits & 0x7fff {
             subnormal @ ..0x400 => (subnormal as f32 / (1 << 24) as f32).to_bits(),
-            normal @ ..0x7c00 => (normal << 13) + REBIAS,
+            normal @ 0x400..0x7c00 => (normal << 13) + REBIAS,
             special => special << 13 | SINGLE_INFINITY,
         };
         f32::from_bits(bits >> 15 << 31 | magnitude)
@@ -41,8 +41,10 @@ impl Half for f16 {
         let magnitude = match single.abs().to_bits() {
             // The floats next to 0.5 are as far apart as the subnormals, so the addition rounds.
             ..0x3880_0000 => (single.abs() + 0.5).to_bits() - 0.5f32.to_bits(),
-            normal @ ..0x4780_0000 => (normal - REBIAS + 0xfff + (normal >> 13 & 1)) >> 13,
-            ..=SINGLE_INFINITY => 0x7c00,
+            normal @ 0x3880_0000..0x4780_0000 => {
+                (normal - REBIAS + 0xfff + (normal >> 13 & 1)) >> 13
+            }
+            0x4780_0000..=SINGLE_INFINITY => 0x7c00,
             _ => 0x7e00,
         };
         Self::from_bits((single.to_bits() >> 31 << 15 | magnitude) as u16)
