@@ -307,6 +307,11 @@ impl Lowerer {
         nanos.is_some_and(|nanos| nanos <= self.batching.brief_nanos())
     }
 
+    /// Has the window count as full until it is lowered.
+    pub(crate) fn close_window(&mut self) {
+        self.unbatchable = UNBATCHED_WINDOW;
+    }
+
     pub(crate) fn window_len(&self) -> usize {
         self.window.len()
     }

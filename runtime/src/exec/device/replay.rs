@@ -100,6 +100,8 @@ impl Device {
         deps.extend(last_native.filter(|_| built.has_native));
         let item = Item::Other { lane: Lane::Pool, nanos: built.nanos, rides_into: None };
         let seq = self.lowerer.push(item, &deps);
+        // It gains nothing from company, and a few could fill the device before any had started.
+        self.lowerer.close_window();
         *last_native = built.has_native.then_some(seq).or(*last_native);
         *serials += built.faulting.len();
         running.insert(node, Replay { program, failures: FxHashMap::default() });

@@ -173,9 +173,8 @@ impl Engine {
                 self.poll(shared);
                 continue;
             }
-            // A waiter's own task may be among those that are still to come. Replays can fill the
-            // device from the window alone, and then only issuing them makes room.
-            let more_is_coming = (self.device.is_full() && self.device_is_busy())
+            // A waiter's own task may be among those that are still to come.
+            let more_is_coming = self.device.is_full()
                 || (flush == Flush::Wait
                     && shared.signals.submitted.load(Ordering::Acquire) > self.tasks_taken()
                     && !self.device_is_starving());
