@@ -53,6 +53,7 @@ pub use trace::{Dependency, Dispatch, Step, StepKind, TaskGraph};
 
 /// The names that most programs need.
 pub mod prelude {
+    pub use crate::{Atomic, Group, Max, Min, Operator, Product, Reduction, Scatter, Sum, operator};
     pub use crate::{
         Buffer, Counters, Device, DeviceType, Error, ErrorKind, Event, Float, Graph, Handler, Id,
         Integer, Number, Queue, Runtime, Schedule, View, ViewMut, device_fn, kernel,

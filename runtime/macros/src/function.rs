@@ -35,8 +35,7 @@ impl Function {
         if !qualifiers.is_empty() {
             return error(qualifiers, "this must be a plain `fn`; remove the qualifier");
         }
-        let parameters = signature.inputs.iter().enumerate().map(Parameter::new);
-        let parameters = parameters.collect::<Result<Vec<_>>>()?;
+        let parameters = Parameter::all(signature)?;
 
         let type_parameters = signature.generics.type_params().map(|ty| ty.ident.clone());
         let mut lowering = Lowering::new(type_parameters.collect());
@@ -48,6 +47,10 @@ impl Function {
 }
 
 impl Parameter {
+    pub(crate) fn all(signature: &syn::Signature) -> Result<Vec<Self>> {
+        signature.inputs.iter().enumerate().map(Self::new).collect()
+    }
+
     fn new((position, input): (usize, &FnArg)) -> Result<Self> {
         let FnArg::Typed(syn::PatType { pat, ty, attrs, .. }) = input else {
             return error(input, "this must be a free function; take `self` as a named parameter");

@@ -1,11 +1,12 @@
 //! Expands `#[kernel]`: a function that packs its arguments, around an implementation of `Kernel`.
 
-use proc_macro2::{Span, TokenStream};
+use proc_macro2::{Literal, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{GenericArgument, ItemFn, PathArguments, Result, ReturnType, Type, parse_quote};
 
 use crate::function::{Function, Parameter, native_attributes, trace_attributes, ungrouped};
+use crate::group::{self, own_element};
 use crate::trace::{name_of, tracer};
 use crate::tree::{error, hidden, private};
 
@@ -17,7 +18,13 @@ pub(crate) fn expand(item: ItemFn) -> Result<TokenStream> {
     if let Some(lifetime) = sig.generics.lifetimes().next() {
         return error(lifetime, "a kernel has no lifetime parameters; leave lifetimes out");
     }
-    let Function { parameters, native, trace, .. } = Function::new(&item)?;
+    let parameters = Parameter::all(sig)?;
+    if let Some(late) = parameters.iter().skip(1).find(|it| !matches!(group_size(&it.ty), Ok(None))) {
+        return error(&late.ty, "the group must be the kernel's first parameter, in place of an `Id`");
+    }
+    let group = parameters.first().map(|first| group_size(&first.ty)).transpose()?.flatten();
+    let lowered = if group.is_some() { group::rewrite(item.clone())? } else { item.clone() };
+    let Function { native, trace, .. } = Function::new(&lowered)?;
 
     let span = Span::call_site();
     let mut generics = sig.generics.clone();
@@ -26,19 +33,36 @@ pub(crate) fn expand(item: ItemFn) -> Result<TokenStream> {
         Some(arguments) => {
             (parameters[0].variable.clone(), rank_of(arguments.first()), &parameters[1..])
         }
+        None if let Some(size) = &group => {
+            let rank = Literal::usize_unsuffixed(size.len());
+            (hidden("id", span), quote!(#rank), &parameters[..])
+        }
         None => {
             generics.params.push(parse_quote!(const __RANK: usize));
             (hidden("id", span), quote!(__RANK), &parameters[..])
         }
     };
     let roles = parameters.iter().map(|parameter| Role::of(parameter, &rank));
-    let roles = roles.collect::<Result<Vec<_>>>()?;
+    let mut roles = roles.collect::<Result<Vec<_>>>()?;
+    if let Some(size) = &group {
+        let private = private(span);
+        let group = quote!(#private::GroupOf<#(#size),*>);
+        for (role, _) in roles.iter_mut().zip(parameters).filter(|(_, it)| own_element(&it.ty).is_some()) {
+            let own = &role.kind;
+            role.kind = quote!(#private::Tiled<#own, #group>);
+        }
+        roles[0] = Role { kind: group, argument: quote!(()), takes_accessor: false };
+    }
+    // The caller passes nothing for the group.
+    let unpassed = usize::from(group.is_some());
 
     let names: Vec<_> = parameters.iter().map(|parameter| &parameter.name).collect();
-    let argument_types = roles.iter().map(|role| &role.argument);
+    let argument_types = roles[unpassed..].iter().map(|role| &role.argument);
     let accessors = names.iter().zip(&roles).filter(|(_, role)| role.takes_accessor);
     let accessor_names = accessors.map(|(name, _)| name_of(name));
-    let arguments = pairs(&names);
+    let names = &names[unpassed..];
+    let nothing = (0..unpassed).map(|_| quote!(()));
+    let arguments = pairs(&nothing.chain(names.iter().map(|it| quote!(#it))).collect::<Vec<_>>());
     let variables = pairs(&parameters.iter().map(|it| &it.variable).collect::<Vec<_>>());
     let kinds = pairs(&roles.iter().map(|role| &role.kind).collect::<Vec<_>>());
 
@@ -99,7 +123,7 @@ struct Role {
 impl Role {
     fn of(Parameter { ty, .. }: &Parameter, rank: &TokenStream) -> Result<Self> {
         const RACE: &str = "work-items that share a mutable range could race; take `&mut T`, \
-                            which is the work-item's own element";
+                            which is the work-item's own element, or a `Scatter` or an `Atomic`";
         let span = ty.span();
         let private = private(span);
         let accessor = |kind, accessor, element: &dyn ToTokens, rank: &TokenStream| Self {
@@ -123,6 +147,18 @@ impl Role {
         if let Some([element, rank @ ..]) = arguments_of(ty, "View").as_deref() {
             return Ok(accessor(quote!(Whole), read, element, &rank_of(rank.first())));
         }
+        for (name, kind) in [("Atomic", quote!(AtomicRange)), ("Scatter", quote!(Scattered))] {
+            if let Some([element, rank @ ..]) = arguments_of(ty, name).as_deref() {
+                return Ok(accessor(kind, quote!(WriteAccessor), element, &rank_of(rank.first())));
+            }
+        }
+        if let Some([element, operator]) = arguments_of(ty, "Reduction").as_deref() {
+            return Ok(Self {
+                kind: quote_spanned!(span=> #private::Reduced<#element, #operator>),
+                argument: quote!(::anabranch::WriteAccessor<'h, #element>),
+                takes_accessor: true,
+            });
+        }
         if arguments_of(ty, "ViewMut").is_some() {
             return error(ty, RACE);
         }
@@ -131,6 +167,18 @@ impl Role {
         }
         let kind = quote_spanned!(span=> #private::Value<#ty>);
         Ok(Self { kind, argument: ty.to_token_stream(), takes_accessor: false })
+    }
+}
+
+/// The size along each axis, if `ty` is a work-group.
+fn group_size(ty: &Type) -> Result<Option<Vec<&GenericArgument>>> {
+    let (group, is_mutable) = own_element(ty)
+        .map_or((ty, false), |it| (ungrouped(&it.elem), it.mutability.is_some()));
+    match arguments_of(group, "Group") {
+        Some(size) if !is_mutable || !(1..=3).contains(&size.len()) => {
+            error(ty, "take the group as `&mut Group<256>`, with a size for each of 1 to 3 axes")
+        }
+        size => Ok(size),
     }
 }
 

@@ -8,9 +8,11 @@
 mod derive;
 mod device_fn;
 mod function;
+mod group;
 mod kernel;
 mod lower;
 mod native;
+mod operator;
 mod trace;
 mod tree;
 
@@ -22,10 +24,13 @@ use syn::parse::Nothing;
 /// | Parameter | The caller passes | The work-item gets |
 /// |---|---|---|
 /// | `id: Id<N>` (optional, first) | nothing | its index |
+/// | `group: &mut Group<A, B, C>` (instead of `id`) | nothing | its work-group |
 /// | a `Pod` value | the value | a copy |
 /// | `&T` | a read accessor | its own element |
 /// | `&mut T` | a writing accessor | its own element |
 /// | `&[T]`, `View<T, N>` | a read accessor | the whole range, bounds-checked |
+/// | `Atomic<T, N>`, `Scatter<T, N>` | a writing accessor | race-free writes to the whole range |
+/// | `Reduction<T, O>` | a writing accessor of one element | a way to add to that result |
 ///
 /// `docs/kernels.md` describes the Rust that the body may use.
 #[proc_macro_attribute]
@@ -42,6 +47,14 @@ pub fn kernel(arguments: TokenStream, item: TokenStream) -> TokenStream {
 pub fn device_fn(arguments: TokenStream, item: TokenStream) -> TokenStream {
     syn::parse_macro_input!(arguments as Nothing);
     or_error(syn::parse(item).and_then(device_fn::expand))
+}
+
+/// Makes a function of two values a `#[device_fn]` and an `Operator` of the same name.
+///
+/// It should be associative and commutative, and `identity` the value that changes nothing.
+#[proc_macro_attribute]
+pub fn operator(arguments: TokenStream, item: TokenStream) -> TokenStream {
+    or_error(syn::parse(item).and_then(|item| operator::expand(arguments.into(), item)))
 }
 
 /// Lets kernels use a `#[repr(C)]` struct. As an element or an argument it must be `Pod` too.

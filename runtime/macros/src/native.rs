@@ -98,6 +98,14 @@ fn expr(node: &Node, written: bool) -> TokenStream {
             let (label, result) = (lifetime(*label), value(result));
             quote_spanned!(span=> (break #label #result))
         }
+        Kind::Unsafe(body) => {
+            let body = value(body);
+            quote_spanned!(span=> (unsafe { #body }))
+        }
+        Kind::Phase(item, body) => {
+            let body = value(body);
+            quote_spanned!(span=> #[inline(always)] |#item| ::core::result::Result::Ok(#body))
+        }
     }
 }
 

@@ -116,6 +116,11 @@ fn expr(node: &Node) -> TokenStream {
         Kind::Exit(label, result) => {
             call("exit", &[variable(*label).to_token_stream(), value(result)])
         }
+        Kind::Unsafe(body) => value(body),
+        Kind::Phase(item, body) => {
+            let body = value(body);
+            quote_spanned!(span=> |#item| #body)
+        }
     }
 }
 

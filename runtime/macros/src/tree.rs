@@ -46,6 +46,9 @@ pub(crate) enum Kind {
     /// What `Exit` can leave: `return`, `break` and `continue` all become that.
     Scope(Label, Box<Node>),
     Exit(Label, Box<Node>),
+    Unsafe(Box<Node>),
+    /// The closure of `group.each`: its parameter and its body.
+    Phase(Ident, Box<Node>),
 }
 
 pub(crate) enum Statement {
@@ -108,6 +111,7 @@ impl Node {
             Kind::Block(statements, None) => statements
                 .iter()
                 .any(|statement| matches!(statement, Statement::Discard(node) if node.diverges())),
+            Kind::Unsafe(body) => body.diverges(),
             Kind::If { then, otherwise, .. } => then.diverges() && otherwise.diverges(),
             _ => false,
         }

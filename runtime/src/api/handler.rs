@@ -18,7 +18,7 @@ use crate::error::{Error, ErrorKind};
 use crate::exec::{Command, Handle, Job};
 use crate::ir::{Access, Action, BufferId, HostJob, KernelId, Label, Launch, Mode, Owner, QueueId};
 use crate::kernel::abi::{EXTENT, KernelDef};
-use crate::kernel::builtin;
+use crate::kernel::{MAX_GROUP_ITEMS, builtin};
 use crate::region::Region;
 
 const MAX_ACCESSORS: usize = 1024;
@@ -64,6 +64,13 @@ impl Draft {
             expected: expected.to_vec(),
             actual: actual.to_vec(),
         });
+    }
+
+    fn overwrite(&mut self, access: u16) {
+        // Beyond the limit the command is refused, and the index may be another accessor's.
+        if self.accesses.len() <= MAX_ACCESSORS {
+            self.accesses[usize::from(access)].mode = Mode::Overwrite;
+        }
     }
 
     #[inline(always)]
@@ -249,10 +256,11 @@ impl<'h> Handler<'h> {
     }
 
     /// Runs a kernel once for each index of `range`, in no particular order. Each accessor that the
-    /// kernel takes as `&T` or `&mut T` must have exactly that extent.
+    /// kernel takes as `&T` or `&mut T` must have exactly that extent. A kernel that takes a
+    /// [`Group`](crate::Group) runs in as many work-groups as cover the range.
     #[inline(always)]
     pub fn parallel_for<const N: usize>(&self, range: impl Extent<N>, kernel: KernelCall<'h, N>) {
-        let (extent, KernelCall { def, mut record, bindings, own_extents, .. }) =
+        let (extent, KernelCall { def, mut record, bindings, own_extents, results, group_items, .. }) =
             (range.lengths(), kernel);
         let draft = &mut *self.draft.borrow_mut();
         let argument_bytes = 8 * (record.len() - EXTENT - N);
@@ -280,8 +288,20 @@ impl<'h> Handler<'h> {
                 &actual,
             );
         }
+        if group_items > MAX_GROUP_ITEMS {
+            let what = "work-items in a group";
+            draft.refuse(ErrorKind::Limit { what, limit: MAX_GROUP_ITEMS, actual: group_items });
+        }
+        for &(binding, len) in &results {
+            let access = bindings[binding].access;
+            if len != 1 {
+                draft.refuse_extent(def.accessor_names[binding], access, &[1], &[len]);
+            }
+            draft.overwrite(access);
+        }
         draft.begin_action(def.name);
-        if extent.contains(&0) {
+        // A reduction of nothing still has a result.
+        if extent.contains(&0) && results.is_empty() {
             return;
         }
         for (word, length) in record[EXTENT..].iter_mut().zip(extent) {
@@ -308,11 +328,7 @@ impl<'h> Handler<'h> {
     }
 
     fn overwrites<T, const N: usize>(&self, destination: &WriteAccessor<'h, T, N>) {
-        let accesses = &mut self.draft.borrow_mut().accesses;
-        // Beyond the limit the command is refused, and the index may be another accessor's.
-        if accesses.len() <= MAX_ACCESSORS {
-            accesses[usize::from(destination.accessed.index)].mode = Mode::Overwrite;
-        }
+        self.draft.borrow_mut().overwrite(destination.accessed.index);
     }
 
     /// Runs a closure on a worker thread, with the accessors as slices or views (see [`HostData`]).

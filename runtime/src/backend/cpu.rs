@@ -4,6 +4,7 @@
 //! launch is split over the pool. A brief one on an idle stream runs on the calling thread, since
 //! handing it over would take longer.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -22,7 +23,7 @@ use crate::error::{Error, Result};
 use crate::ir::{KernelId, Space};
 use crate::kernel::abi::{Fault, KernelDef};
 use crate::lower::{Batching, Nanos};
-use crate::region::{Region, Span};
+use crate::region::Span;
 
 /// A part of a split launch should be worth the cost of stealing it.
 const PART_NANOS: Nanos = 10_000;
@@ -119,15 +120,15 @@ impl Streams {
     fn perform(&self, operation: Operation, busy_nanos: Nanos) -> Nanos {
         match operation {
             Operation::Launch { launch, parts } => {
-                let mut boxes = Vec::new();
-                Region::from_axes(launch.whole())
-                    .pieces(launch.items().div_ceil(parts), &mut |part| boxes.push(part));
-                let run = |part: Region| {
-                    let part = [0, 1, 2].map(|axis| part.axis(axis));
-                    // SAFETY: the parts are disjoint, and the launch's contract holds until it ends.
-                    timed(|| self.note(launch.serial, unsafe { launch.run(part) }))
+                let nanos = Cell::new(0);
+                let spread = |count: usize, run: &(dyn Fn(usize) + Sync)| {
+                    let len = (count / parts).max(1);
+                    let part = |first| timed(|| (first..count.min(first + len)).for_each(run));
+                    nanos.set((0..count).into_par_iter().step_by(len).map(part).sum());
                 };
-                return boxes.into_par_iter().map(run).sum();
+                // SAFETY: the launch's contract holds until it ends.
+                self.note(launch.serial, unsafe { launch.run_split(parts, &spread) });
+                return nanos.get();
             }
             // SAFETY: the call's contract holds until the operation ends.
             Operation::Zero(span) => unsafe { span.zero() },

@@ -1,8 +1,10 @@
 //! A launch of a kernel's native form.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
-use crate::kernel::abi::{EXTENT, Fault, KernelDef, Record, TAG};
+use crate::kernel::abi::{EXTENT, Fault, KernelDef, Record, Spread, TAG};
+use crate::region::Region;
 
 pub(super) struct HostLaunch<R = Record> {
     pub(super) def: &'static KernelDef,
@@ -43,5 +45,28 @@ impl<R: AsRef<[u64]>> HostLaunch<R> {
     pub(super) unsafe fn run(&self, part: [Range<usize>; 3]) -> Result<(), Fault> {
         // SAFETY: the record was packed for this kernel, and the caller vouches for the memory.
         unsafe { (self.def.run)(self.record.as_ref(), part) }
+    }
+
+    /// Runs all of it, in about this many parts unless the kernel insists on shares of its own.
+    ///
+    /// # Safety
+    /// The launch's memory must be valid.
+    pub(super) unsafe fn run_split(&self, parts: usize, spread: Spread<'_>) -> Result<(), Fault>
+    where
+        R: Sync,
+    {
+        if let Some(run_in_shares) = self.def.run_in_shares {
+            // SAFETY: the record was packed for this kernel, and the caller vouches for the memory.
+            return unsafe { run_in_shares(self.record.as_ref(), spread) };
+        }
+        let (mut boxes, fault) = (Vec::new(), OnceLock::new());
+        Region::from_axes(self.whole())
+            .pieces(self.items().div_ceil(parts), &mut |part| boxes.push(part));
+        spread(boxes.len(), &|index| {
+            // SAFETY: the boxes are disjoint, and the caller vouches for the memory.
+            let outcome = unsafe { self.run([0, 1, 2].map(|axis| boxes[index].axis(axis))) };
+            _ = outcome.map_err(|found| fault.set(found));
+        });
+        fault.into_inner().map_or(Ok(()), Err)
     }
 }

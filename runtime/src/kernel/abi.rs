@@ -14,6 +14,7 @@
 //! | a value | its bytes, padded with zeros to whole words |
 //! | an own element | the address for position zero, then the strides of all axes but the last |
 //! | a slice or view | the address, the extent of each axis, then the strides of all axes but the last |
+//! | a reduction | the result's address |
 //!
 //! Strides count elements. Bit `i` of the zeroed mask says that the kernel's `i`-th accessor
 //! parameter, a `&mut T`, starts as zeros whatever its memory holds, which may be uninitialised.
@@ -38,6 +39,15 @@ pub(crate) type Record = SmallVec<[u64; 12]>;
 /// else writes, nor reads where this part writes.
 pub type RunOnHost = unsafe fn(record: &[u64], part: [Range<usize>; 3]) -> Result<(), Fault>;
 
+/// Calls a function once for each number below a count, on any threads, and then returns.
+pub(crate) type Spread<'a> = &'a dyn Fn(usize, &(dyn Fn(usize) + Sync));
+
+/// Runs a whole launch, in shares of the kernel's own choosing.
+///
+/// # Safety
+/// As for [`RunOnHost`].
+pub(crate) type RunInShares = unsafe fn(record: &[u64], spread: Spread<'_>) -> Result<(), Fault>;
+
 /// One kernel at one rank and one choice of generic arguments.
 #[derive(Debug)]
 pub struct KernelDef {
@@ -51,6 +61,9 @@ pub struct KernelDef {
     pub accessor_names: &'static [&'static str],
     /// The native form.
     pub run: RunOnHost,
+    /// The only way to split a kernel with work-groups or reductions, whose `run` ignores its box
+    /// and runs the whole launch.
+    pub(crate) run_in_shares: Option<RunInShares>,
     /// Builds the CUDA form.
     pub translate: fn() -> Translation,
 }
@@ -62,11 +75,12 @@ pub struct Translation {
     ///
     /// ```text
     /// template <bool REPORT> __device__ __forceinline__ bool ab_item(
-    ///     const ab_word* record, const ab_word (&position)[AB_RANK], const AbTask& task)
+    ///     const ab_word* record, const ab_word (&position)[AB_RANK], const AbTask& task,
+    ///     AbTotals& totals)
     /// ```
     ///
-    /// It returns false after a fault, and has then changed nothing. It may use what `header.cu`
-    /// declares.
+    /// It returns false after a fault, and has then changed nothing unless `AB_REPORTS_DIRECTLY`.
+    /// It may use what `header.cu` declares.
     pub code: String,
     /// The length of the kernel's records.
     pub record_words: usize,
@@ -75,6 +89,17 @@ pub struct Translation {
     /// The record words holding integer values or extents that a loop's length depends on. Launches
     /// that differ much in these are not assumed to take equally long.
     pub loop_words: Vec<usize>,
+    /// What its launches' geometry must be.
+    pub blocks: Blocks,
+}
+
+/// What a kernel demands of the blocks of a launch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Blocks {
+    /// Each is a work-group of this size, given from the launch's first axis on.
+    pub group: Option<[usize; 3]>,
+    /// They reduce: they are full, at most this many, and have a launch to themselves.
+    pub most: Option<u64>,
 }
 
 /// Why a work-item stopped.

@@ -5,6 +5,7 @@ use super::ir::{
     Expression, Label, Operand, Place, Program, Statement, Step, Variable, VariableId, ViewPart,
 };
 use super::operations::{self, Template};
+use super::teamwork::Team;
 use super::types::{Class, Constant, DeviceType, Type, Typed};
 
 /// What an expression stands for.
@@ -20,6 +21,7 @@ pub(super) struct Builder {
     /// Its body is the innermost block under construction.
     pub(super) program: Program,
     pub(super) can_fault: bool,
+    pub(super) team: Team,
     labels: usize,
 }
 
@@ -155,27 +157,34 @@ impl Builder {
                 self.check_bounds(index.clone(), constant(len));
                 base.then(Step::Element(index), *element)
             }
-            Type::View(element, rank) => {
-                let index = match self.program.type_of(&index) {
-                    Type::Primitive(_) => vec![index],
-                    _ => {
-                        let index = self.place(Value::Fixed(index));
-                        self.elements(index, rank)
-                    }
-                };
-                let extent = self.elements(view_part(&base, ViewPart::Extent, rank), rank);
-                for (index, len) in index.iter().zip(extent) {
-                    self.check_bounds(index.clone(), len);
-                }
-                let strides = self.elements(view_part(&base, ViewPart::Strides, rank), rank - 1);
-                let offset = self.offset(&index, &strides);
-                let start = base.then(Step::View(ViewPart::Start), Type::Pointer(element.clone()));
-                let start = self.read(Value::Place(start));
-                let start = self.place(Value::Fixed(start));
-                start.then(Step::Buffer { offset, read_only: true }, *element)
-            }
+            Type::View(..) => self.view_element(Value::Place(base), index, true),
+            Type::Struct { .. } => self.field(Value::Place(base), "own"),
             ty => unreachable!("{ty:?} is not `Indexable`"),
         }
+    }
+
+    pub(super) fn view_element(&mut self, base: Value, index: Operand, checked: bool) -> Place {
+        let base = self.behind_references(base);
+        let Type::View(element, rank) = base.ty.clone() else { unreachable!("it is a view") };
+        let index = match self.program.type_of(&index) {
+            Type::Primitive(_) => vec![index],
+            _ => {
+                let index = self.place(Value::Fixed(index));
+                self.elements(index, rank)
+            }
+        };
+        if checked {
+            let extent = self.elements(view_part(&base, ViewPart::Extent, rank), rank);
+            for (index, len) in index.iter().zip(extent) {
+                self.check_bounds(index.clone(), len);
+            }
+        }
+        let strides = self.elements(view_part(&base, ViewPart::Strides, rank), rank - 1);
+        let offset = self.offset(&index, &strides);
+        let start = base.then(Step::View(ViewPart::Start), Type::Pointer(element.clone()));
+        let start = self.read(Value::Place(start));
+        let start = self.place(Value::Fixed(start));
+        start.then(Step::Buffer { offset, read_only: true }, *element)
     }
 
     /// The length of an array or a slice, or the extent of a view; `ty` tells which is wanted.
@@ -191,7 +200,7 @@ impl Builder {
     }
 
     /// Reads the first elements of an array of `usize`.
-    fn elements(&mut self, array: Place, count: usize) -> Vec<Operand> {
+    pub(super) fn elements(&mut self, array: Place, count: usize) -> Vec<Operand> {
         let element = |i: usize| array.clone().then(Step::Element(constant(i)), usize::describe());
         (0..count).map(|i| self.read(Value::Place(element(i)))).collect()
     }
@@ -214,7 +223,7 @@ impl Builder {
         self.evaluate(R::describe(), Expression::Apply(template, operands))
     }
 
-    fn check_bounds(&mut self, index: Operand, len: Operand) {
+    pub(super) fn check_bounds(&mut self, index: Operand, len: Operand) {
         if !matches!((bits_of(&index), bits_of(&len)), (Some(index), Some(len)) if index < len) {
             self.can_fault = true;
             self.push(Statement::CheckBounds { index, len });

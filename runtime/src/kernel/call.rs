@@ -26,6 +26,10 @@ pub struct KernelCall<'h, const N: usize> {
     pub(crate) bindings: SmallVec<[Binding; 4]>,
     /// The first own element's binding and extent, then the first whose extent differs from it.
     pub(crate) own_extents: [Option<(usize, [usize; N])>; 2],
+    /// The binding and the length of each reduction's result.
+    pub(crate) results: SmallVec<[(usize, usize); 2]>,
+    /// The size of a work-group, or zero.
+    pub(crate) group_items: usize,
     words_pushed: usize,
     accessors_pushed: usize,
     brand: PhantomData<*mut &'h ()>,
@@ -44,6 +48,8 @@ impl<'h, const N: usize> KernelCall<'h, N> {
             record: filled(0, EXTENT + N + argument_words),
             bindings: filled(Binding { word: 0, access: 0, own: false }, accessors),
             own_extents: [None; 2],
+            results: SmallVec::new(),
+            group_items: 0,
             words_pushed: EXTENT + N,
             accessors_pushed: 0,
             brand: PhantomData,
@@ -81,6 +87,25 @@ impl<'h, const N: usize> KernelCall<'h, N> {
     }
 
     #[inline(always)]
+    pub fn push_view_mut<T, const M: usize>(&mut self, accessor: WriteAccessor<'h, T, M>) {
+        self.push_accessor(accessor.accessed, false);
+    }
+
+    #[inline(always)]
+    pub fn push_result<T>(&mut self, accessor: WriteAccessor<'h, T>) {
+        self.results.push((self.accessors_pushed, accessor.accessed.extent[0]));
+        self.push_address(accessor.accessed.index, false);
+    }
+
+    /// Keeps the launch from being cut into chunks, by binding an own element as a whole range too.
+    #[inline(always)]
+    pub(super) fn keep_whole(&mut self) {
+        if let Some(&binding) = self.bindings.iter().find(|binding| binding.own) {
+            self.bindings.push(Binding { own: false, ..binding });
+        }
+    }
+
+    #[inline(always)]
     fn push_own_accessor(&mut self, accessed: Accessed<N>) {
         let entry = Some((self.accessors_pushed, accessed.extent));
         match self.own_extents {
@@ -92,12 +117,17 @@ impl<'h, const N: usize> KernelCall<'h, N> {
     }
 
     #[inline(always)]
-    fn push_accessor<const M: usize>(&mut self, accessed: Accessed<M>, own: bool) {
+    fn push_address(&mut self, access: u16, own: bool) {
         // A record too long for this cast is refused before any binding is used.
         let word = self.words_pushed as u16;
-        self.bindings[self.accessors_pushed] = Binding { word, access: accessed.index, own };
+        self.bindings[self.accessors_pushed] = Binding { word, access, own };
         self.accessors_pushed += 1;
         self.push_word(0);
+    }
+
+    #[inline(always)]
+    fn push_accessor<const M: usize>(&mut self, accessed: Accessed<M>, own: bool) {
+        self.push_address(accessed.index, own);
         let extent: &[usize] = if own { &[] } else { &accessed.extent };
         for &length in extent.iter().chain(&accessed.strides[..M - 1]) {
             self.push_word(length as u64);

@@ -2,7 +2,7 @@
 
 use std::any::TypeId;
 
-use super::abi::{Fault, KernelDef, Translation};
+use super::abi::{Blocks, Fault, KernelDef, Translation};
 use super::call::KernelCall;
 use super::id::Id;
 use super::loop_words::loop_words;
@@ -10,7 +10,7 @@ use super::parameter::Parameter;
 use super::program::program_text;
 use super::record::TracedRecord;
 use super::tracer::{Traced, Tracer};
-use super::{cuda, host};
+use super::{cuda, host, shares};
 
 /// The two forms of a kernel of rank `N`.
 pub trait Kernel<const N: usize>: 'static {
@@ -39,18 +39,23 @@ pub fn call<'h, K: Kernel<N>, const N: usize>(
 ) -> KernelCall<'h, N> {
     let def = const {
         assert!(matches!(N, 1..=3), "a launch has one, two or three axes");
+        let cooperates = K::Parameters::GROUP.is_some() || K::Parameters::REDUCES;
         &KernelDef {
             name: K::NAME,
             id: TypeId::of::<(K, Id<N>)>(),
             rank: N,
             accessor_names: K::ACCESSOR_NAMES,
-            run: host::run::<K, N>,
+            run: if cooperates { shares::run_in_turn::<K, N> } else { host::run::<K, N> },
+            run_in_shares: if cooperates { Some(shares::run::<K, N>) } else { None },
             translate: translate::<K, N>,
         }
     };
     // SAFETY: the definition has rank `N`, and unpacks the parameters that are pushed here.
     let mut call = unsafe { KernelCall::new(def, K::Parameters::WORDS, K::ACCESSOR_NAMES.len()) };
     K::Parameters::push(&mut call, arguments);
+    if K::Parameters::GROUP.is_some() {
+        call.keep_whole();
+    }
     call
 }
 
@@ -61,10 +66,11 @@ fn translate<K: Kernel<N>, const N: usize>() -> Translation {
     let record_words = record.finish();
     let builder = tracer.builder.into_inner();
     Translation {
-        code: cuda::print(K::NAME, &builder.program),
+        code: cuda::print(K::NAME, &builder.program, &builder.team),
         record_words,
         can_fault: builder.can_fault,
         loop_words: loop_words(&builder.program),
+        blocks: Blocks { group: K::Parameters::GROUP, most: builder.team.most_blocks() },
     }
 }
 

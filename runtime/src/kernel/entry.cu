@@ -21,35 +21,72 @@ __device__ __forceinline__ void ab_await_predecessors() {
 #endif
 }
 
+__device__ __forceinline__ AbTask ab_task(const AbLaunch& launch, const ab_word* record) {
+    return {launch, (unsigned)record[0] & 0xffffff};
+}
+
+#if !AB_REPORTS_DIRECTLY
 // Runs a work-item that has faulted once more, to say why. Checks that need not keep their operands
 // fold into a few predicates, which nearly halves the instructions of a stencil.
 __device__ __noinline__ void ab_explain(const AbLaunch& launch, const ab_word* record, AbPosition position) {
-    ab_item<true>(record, position.at, {launch, (unsigned)record[0] & 0xffffff});
+    AbTotals unused{};
+    ab_item<true>(record, position.at, ab_task(launch, record), unused);
 }
+#endif
 
 // Runs one block's share of a task. Every axis strides by the grid, so any grid covers any extent.
-__device__ __forceinline__ void ab_run(const AbLaunch& launch, const ab_word* record, uint3 block, unsigned planes) {
+__device__ __forceinline__ void
+ab_run_items(const AbLaunch& launch, const ab_word* record, uint3 block, unsigned planes, AbTotals& totals) {
     const ab_word* extent = record + 2;
     AbPosition position;
     ab_word (&at)[AB_RANK] = position.at;
+#ifdef AB_GROUP
+    // A position is that of a whole work-group.
+    const ab_word size[3] = AB_GROUP;
+    const uint3 thread{0, 0, 0}, threads{1, 1, 1};
+#else
+    const ab_word size[3] = {1, 1, 1};
+    const uint3 thread = threadIdx, threads{blockDim.x, blockDim.y, 1};
+#endif
 #define AB_STRIDE(axis, first, step) \
-    _Pragma("unroll 1") for (at[axis] = (first); at[axis] < extent[axis]; at[axis] += (step))
+    _Pragma("unroll 1") for (at[axis] = (first); at[axis] * size[axis] < extent[axis]; at[axis] += (step))
 #if AB_RANK > 2
     AB_STRIDE(0, block.z, planes)
 #endif
 #if AB_RANK > 1
-    AB_STRIDE(AB_RANK - 2, block.y * blockDim.y + threadIdx.y, gridDim.y * blockDim.y)
+    AB_STRIDE(AB_RANK - 2, block.y * threads.y + thread.y, gridDim.y * threads.y)
 #endif
-    AB_STRIDE(AB_RANK - 1, (ab_word)block.x * blockDim.x + threadIdx.x, (ab_word)gridDim.x * blockDim.x)
-    if (!ab_item<false>(record, at, {launch, 0})) return ab_explain(launch, record, position);
+    AB_STRIDE(AB_RANK - 1, (ab_word)block.x * threads.x + thread.x, (ab_word)gridDim.x * threads.x)
+#if AB_REPORTS_DIRECTLY
+    if (!ab_item<true>(record, at, ab_task(launch, record), totals)) return;
+#else
+    if (!ab_item<false>(record, at, {launch, 0}, totals)) return ab_explain(launch, record, position);
+#endif
 }
 
-extern "C" __global__ void __launch_bounds__(256)
+// Threads that have faulted take part in a reduction too, since others wait for them.
+__device__ __forceinline__ void ab_run(const AbLaunch& launch, const ab_word* record, uint3 block, unsigned planes) {
+#ifdef AB_RESULT_WORD
+    AbReduction reduction(record);
+    AbTotals totals = ab_identities();
+    ab_run_items(launch, record, block, planes, totals);
+    reduction.finish(ab_task(launch, record), record, totals);
+#else
+    AbTotals none;
+    ab_run_items(launch, record, block, planes, none);
+#endif
+}
+
+extern "C" __global__ void __launch_bounds__(AB_THREADS)
 ab_single(const __grid_constant__ AbLaunch launch, const __grid_constant__ AbRecord record) {
     if (launch.brief) {
         // An extent is never zero, but asking fetches each cache line of the record before the wait.
         ab_word any = record.words[AB_RECORD_WORDS - 1];
         for (int word = 2; word < AB_RECORD_WORDS && word < 64; word += 8) any |= record.words[word];
+#ifdef AB_RESULT_WORD
+        // A reduction's extent may be zero, but its result has an address.
+        any |= record.words[AB_RESULT_WORD];
+#endif
         if (any) ab_await_predecessors();
     }
     ab_run(launch, record.words, blockIdx, gridDim.z);
@@ -57,9 +94,10 @@ ab_single(const __grid_constant__ AbLaunch launch, const __grid_constant__ AbRec
 
 #ifdef __CUDA_ARCH__
 
+#if AB_TABLE_RECORDS > 1
 // Many tasks, one to each plane of the grid. With counters, each first waits for as many of the
 // tasks before it as its record says.
-extern "C" __global__ void __launch_bounds__(256)
+extern "C" __global__ void __launch_bounds__(AB_THREADS)
 ab_merged(const __grid_constant__ AbLaunch launch, const __grid_constant__ AbTable table) {
     __shared__ unsigned ticket;
     ab_await_predecessors();
@@ -87,6 +125,7 @@ ab_merged(const __grid_constant__ AbLaunch launch, const __grid_constant__ AbTab
         }
     }
 }
+#endif
 
 struct AbCopy {
     char* to;
@@ -112,10 +151,10 @@ __device__ __noinline__ void ab_copy(const AbCopy& copy) {
     else ab_copy_words<char>(copy);
 }
 
-#if AB_TABLE_RECORDS > 1
+#if AB_TABLE_RECORDS > 1 && !defined(AB_GROUP)
 // A task with the small copies around it, which then tells the host that all is done. There is an
 // upload only if there is just one block.
-extern "C" __global__ void __launch_bounds__(256)
+extern "C" __global__ void __launch_bounds__(AB_THREADS)
 ab_round_trip(const __grid_constant__ AbLaunch launch, const __grid_constant__ AbRecord record,
               const __grid_constant__ AbRoundTrip trip) {
     ab_await_predecessors();

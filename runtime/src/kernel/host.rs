@@ -20,29 +20,44 @@ pub(super) unsafe fn run<K: Kernel<N>, const N: usize>(
     record: &[u64],
     part: [Range<usize>; 3],
 ) -> Result<(), Fault> {
+    // SAFETY: the contract is the caller's.
+    unsafe { run_part::<K, N, _>(record, part, drop) }
+}
+
+/// Runs a box of positions, and hands the parameters, with any totals, to `finish`.
+///
+/// # Safety
+/// As for [`run`].
+#[inline(always)]
+pub(super) unsafe fn run_part<K: Kernel<N>, const N: usize, R>(
+    record: &[u64],
+    part: [Range<usize>; 3],
+    finish: impl FnOnce(K::Parameters) -> R,
+) -> Result<R, Fault> {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
         /// Rust fuses only where the kernel says `mul_add`, so the results are the same.
         #[target_feature(enable = "avx2,fma")]
-        unsafe fn with_avx2<K: Kernel<N>, const N: usize>(
+        unsafe fn with_avx2<K: Kernel<N>, const N: usize, R>(
             record: &[u64],
             part: [Range<usize>; 3],
-        ) -> Result<(), Fault> {
+            finish: impl FnOnce(K::Parameters) -> R,
+        ) -> Result<R, Fault> {
             // SAFETY: the contract is the caller's.
-            unsafe { run_part::<K, N>(record, part) }
+            unsafe { run_rows::<K, N>(record, part) }.map(finish)
         }
         // SAFETY: the processor has the features, and the contract is the caller's.
-        return unsafe { with_avx2::<K, N>(record, part) };
+        return unsafe { with_avx2::<K, N, R>(record, part, finish) };
     }
     // SAFETY: the contract is the caller's.
-    unsafe { run_part::<K, N>(record, part) }
+    unsafe { run_rows::<K, N>(record, part) }.map(finish)
 }
 
 #[inline(always)]
-unsafe fn run_part<K: Kernel<N>, const N: usize>(
+unsafe fn run_rows<K: Kernel<N>, const N: usize>(
     record: &[u64],
     [planes, rows, columns]: [Range<usize>; 3],
-) -> Result<(), Fault> {
+) -> Result<K::Parameters, Fault> {
     let parameters = K::Parameters::unpack(&mut HostRecord::new(record, N));
     let origin = record[ORIGIN] as usize;
     for plane in planes {
@@ -52,7 +67,7 @@ unsafe fn run_part<K: Kernel<N>, const N: usize>(
             unsafe { run_row::<K, N>(&parameters, origin, first, columns.len())? };
         }
     }
-    Ok(())
+    Ok(parameters)
 }
 
 /// Runs `len` work-items from the position `first` on.
@@ -74,7 +89,7 @@ unsafe fn run_row<K: Kernel<N>, const N: usize>(
     let inner_end = row_len.saturating_sub(MARGIN).min(end);
     while column < end {
         let mut outer_end = end;
-        if K::Parameters::HAS_NEIGHBOURS && column < inner_end {
+        if const { K::Parameters::HAS_NEIGHBOURS && K::Parameters::GROUP.is_none() } && column < inner_end {
             if column < MARGIN {
                 outer_end = end.min(MARGIN);
             } else {

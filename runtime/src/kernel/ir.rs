@@ -43,6 +43,15 @@ pub(super) enum Statement {
     },
     /// Ends the work-item with a fault unless the operand is true.
     CheckDivision(Operand),
+    /// C++ that stays where it is. `$0` to `$9` stand for the operands, `$R` for the variable that
+    /// it may set, and `$FAIL` for a statement that ends the work-item after a reported fault.
+    Verbatim {
+        text: String,
+        operands: Vec<Operand>,
+        result: VariableId,
+    },
+    /// Ends in a barrier. A thread that faults inside goes there, and then its whole group stops.
+    Guarded(Vec<Statement>),
 }
 
 #[derive(Debug)]

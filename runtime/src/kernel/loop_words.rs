@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use super::abi::EXTENT;
-use super::ir::{Expression, Label, Place, Program, Statement, VariableId};
+use super::ir::{Expression, Label, Operand, Place, Program, Statement, VariableId};
 
 pub(super) fn loop_words(program: &Program) -> Vec<usize> {
     let memory = program.variables.len();
@@ -99,6 +99,11 @@ impl Flow<'_> {
                 }
                 self.open_scopes[depth].1.extend(control);
             }
+            Statement::Verbatim { operands, result, .. } => {
+                let sources = operands.iter().flat_map(Operand::variables);
+                self.sources[*result].extend(sources.chain([self.memory]));
+            }
+            Statement::Guarded(body) => self.block(body),
             Statement::Define(_, None)
             | Statement::CheckBounds { .. }
             | Statement::CheckDivision(_) => {}

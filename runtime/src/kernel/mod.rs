@@ -5,21 +5,29 @@
 //! [`ir`] that [`cuda`] prints. [`parameter`] carries the arguments to both.
 
 pub(crate) mod abi;
+mod atomic;
 mod builder;
 pub(crate) mod builtin;
 mod call;
 mod cuda;
 mod definition;
+mod group;
 mod host;
 mod id;
 mod index;
 mod ir;
 mod loop_words;
+pub mod method;
 mod number;
 pub mod operations;
+mod operator;
 mod parameter;
 pub(crate) mod program;
 mod record;
+mod reduction;
+mod scatter;
+mod shares;
+mod teamwork;
 #[cfg(test)]
 mod tests;
 mod tracer;
@@ -27,10 +35,31 @@ mod types;
 mod view;
 
 pub(crate) use call::Binding;
+pub(crate) use group::MAX_GROUP_ITEMS;
 
 /// The language's public names, re-exported at the crate root.
 pub(crate) mod exports {
     pub use anabranch_macros::DeviceType;
+    /// An operator for reductions and scans.
+    ///
+    /// ```
+    /// use anabranch::prelude::*;
+    ///
+    /// #[operator(identity = 0)]
+    /// fn gcd(mut a: u32, mut b: u32) -> u32 {
+    ///     while b != 0 {
+    ///         (a, b) = (b, a % b);
+    ///     }
+    ///     a
+    /// }
+    ///
+    /// #[kernel]
+    /// fn common_divisor(x: &u32, divisor: Reduction<u32, gcd>) {
+    ///     divisor.combine(*x);
+    /// }
+    /// ```
+    ///
+    pub use anabranch_macros::operator;
     /// A function that kernels can call.
     ///
     /// ```
@@ -65,9 +94,14 @@ pub(crate) mod exports {
     ///
     pub use anabranch_macros::kernel;
 
+    pub use super::atomic::{Atomic, AtomicNumber};
     pub use super::call::KernelCall;
+    pub use super::group::{Group, Item, Local, LocalAtomics, PerItem, SUB_GROUP_ITEMS};
     pub use super::id::Id;
     pub use super::number::{Float, Integer, Number};
+    pub use super::operator::{Max, Min, Operator, Product, Sum};
+    pub use super::reduction::Reduction;
+    pub use super::scatter::Scatter;
     pub use super::types::DeviceType;
     pub use super::view::{View, ViewMut};
 
@@ -75,6 +109,11 @@ pub(crate) mod exports {
     #[doc(hidden)]
     pub mod __private {
         pub use crate::kernel::abi::{Fault, RunOnHost};
+        pub use crate::kernel::atomic::AtomicRange;
+        pub use crate::kernel::group::{GroupOf, Tile, Tiled};
+        pub use crate::kernel::method;
+        pub use crate::kernel::reduction::Reduced;
+        pub use crate::kernel::scatter::Scattered;
         pub use crate::kernel::definition::{Kernel, call};
         pub use crate::kernel::index::{Indexable, IndexableMut};
         pub use crate::kernel::number::scalar;

@@ -6,6 +6,7 @@ use std::{array, hint, slice};
 
 use bytemuck::Pod;
 
+use super::abi::Fault;
 use super::call::KernelCall;
 use super::record::{HostRecord, TracedRecord};
 use super::tracer::Traced;
@@ -17,7 +18,7 @@ use crate::api::{ReadAccessor, WriteAccessor};
 ///
 /// # Safety
 /// `push`, `unpack` and `trace` must agree on the words of the record.
-pub unsafe trait Parameter<const N: usize>: Copy {
+pub unsafe trait Parameter<const N: usize>: Sized {
     /// How many words of the record it takes.
     const WORDS: usize;
     /// What the caller passes.
@@ -29,6 +30,10 @@ pub unsafe trait Parameter<const N: usize>: Copy {
 
     /// Whether this is or holds a view with the launch's rank, as a stencil would read.
     const HAS_NEIGHBOURS: bool = false;
+    /// The size of a work-group, if this is or holds one.
+    const GROUP: Option<[usize; 3]> = None;
+    /// Whether this is or holds a reduction.
+    const REDUCES: bool = false;
 
     /// Appends the argument to the call's record.
     fn push<'h>(call: &mut KernelCall<'h, N>, argument: Self::Argument<'h>);
@@ -40,8 +45,8 @@ pub unsafe trait Parameter<const N: usize>: Copy {
     fn trace(record: &mut TracedRecord<'_>) -> Self::Traced;
 
     /// # Safety
-    /// The record must be valid for `'a` as `RunOnHost` demands, and `position` must lie in the
-    /// part being run. It must have no other item.
+    /// `self` must last for `'a`, as must the record that `RunOnHost` demands. `position` must lie
+    /// in the part being run. It must have no other item.
     unsafe fn item<'a>(&self, position: [usize; N]) -> Self::Item<'a>;
 
     /// The length of the shortest row among the views with the launch's rank.
@@ -56,6 +61,44 @@ pub unsafe trait Parameter<const N: usize>: Copy {
     /// `column` must be less than [`shortest_row`](Self::shortest_row).
     #[inline(always)]
     unsafe fn assume_in_rows(&self, _column: usize) {}
+
+    /// Combines the totals of reductions with those of a later share.
+    fn absorb(&self, _later: Self) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    /// Writes the totals of reductions to their results.
+    ///
+    /// # Safety
+    /// The record must be valid as `RunOnHost` demands.
+    unsafe fn store_totals(&self) {}
+}
+
+/// A parameter that gives each work-item its own element.
+pub trait OwnElement<const N: usize>: Parameter<N, Traced = Traced<&'static Self::Element>> {
+    /// The element's type.
+    type Element: Pod;
+
+    /// Where the elements are.
+    fn own(&self) -> &Own<Self::Element, N>;
+}
+
+impl<T: Pod + Typed, const N: usize> OwnElement<N> for Own<T, N> {
+    type Element = T;
+
+    #[inline(always)]
+    fn own(&self) -> &Self {
+        self
+    }
+}
+
+impl<T: Pod + Typed, const N: usize> OwnElement<N> for OwnMut<T, N> {
+    type Element = T;
+
+    #[inline(always)]
+    fn own(&self) -> &Own<T, N> {
+        &self.own
+    }
 }
 
 /// A value that every work-item gets a copy of.
@@ -65,8 +108,8 @@ pub struct Value<T>(T);
 /// `&T`.
 #[derive(Clone, Copy, Debug)]
 pub struct Own<T, const N: usize> {
-    start: *mut T,
-    strides: [usize; N],
+    pub(super) start: *mut T,
+    pub(super) strides: [usize; N],
 }
 
 /// `&mut T`.
@@ -83,9 +126,9 @@ pub(super) struct Overwritten<T, const N: usize>(Own<T, N>);
 /// `View<T, M>`.
 #[derive(Clone, Copy, Debug)]
 pub struct Whole<T, const M: usize> {
-    start: *const T,
-    extent: [usize; M],
-    strides: [usize; M],
+    pub(super) start: *const T,
+    pub(super) extent: [usize; M],
+    pub(super) strides: [usize; M],
 }
 
 /// `&[T]`.
@@ -326,6 +369,8 @@ unsafe impl<A: Parameter<N>, B: Parameter<N>, const N: usize> Parameter<N> for (
     type Traced = (A::Traced, B::Traced);
 
     const HAS_NEIGHBOURS: bool = A::HAS_NEIGHBOURS || B::HAS_NEIGHBOURS;
+    const GROUP: Option<[usize; 3]> = if A::GROUP.is_some() { A::GROUP } else { B::GROUP };
+    const REDUCES: bool = A::REDUCES || B::REDUCES;
 
     #[inline]
     fn push<'h>(call: &mut KernelCall<'h, N>, (a, b): Self::Argument<'h>) {
@@ -359,6 +404,18 @@ unsafe impl<A: Parameter<N>, B: Parameter<N>, const N: usize> Parameter<N> for (
         unsafe {
             self.0.assume_in_rows(column);
             self.1.assume_in_rows(column);
+        }
+    }
+
+    fn absorb(&self, later: Self) -> Result<(), Fault> {
+        self.0.absorb(later.0).and_then(|()| self.1.absorb(later.1))
+    }
+
+    unsafe fn store_totals(&self) {
+        // SAFETY: the caller's promise covers both.
+        unsafe {
+            self.0.store_totals();
+            self.1.store_totals();
         }
     }
 }

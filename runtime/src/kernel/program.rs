@@ -5,9 +5,13 @@ use super::abi::Translation;
 /// What a launch's 4 KiB of parameters leave for records, after `AbLaunch`.
 const TABLE_BYTES: usize = 4056;
 
-/// How many records one merged launch carries.
-pub(crate) fn table_records(record_words: usize) -> usize {
-    (TABLE_BYTES / size_of::<u64>() / record_words).max(1)
+impl Translation {
+    /// How many records one merged launch carries. The order of a reduction follows from its grid,
+    /// which must not depend on other launches.
+    pub(crate) fn table_records(&self) -> usize {
+        let room = TABLE_BYTES / size_of::<u64>() / self.record_words;
+        if self.blocks.most.is_some() { 1 } else { room.max(1) }
+    }
 }
 
 /// The whole CUDA program of one kernel.
@@ -18,7 +22,7 @@ pub(crate) fn program_text(rank: usize, translation: &Translation) -> String {
          #define AB_RECORD_WORDS {record_words}\n\
          #define AB_TABLE_RECORDS {table_records}\n\
          {header}\n{code}\n{entry}",
-        table_records = table_records(*record_words),
+        table_records = translation.table_records(),
         header = include_str!("header.cu"),
         entry = include_str!("entry.cu"),
     )

@@ -7,7 +7,7 @@ use bytemuck::Pod;
 use super::abi::{EXTENT, ORIGIN, TAG};
 use super::builder::{Builder, Value, constant};
 use super::id::Id;
-use super::ir::{Expression, Operand, Place, Step};
+use super::ir::{Expression, Operand, Place, Statement, Step};
 use super::operations;
 use super::tracer::{Traced, Tracer};
 use super::types::{Type, Typed};
@@ -23,6 +23,7 @@ const fn words_of<T>() -> usize {
 /// The arguments of a record that have not been unpacked yet.
 #[derive(Debug)]
 pub struct HostRecord<'a> {
+    extent: &'a [u64],
     words: &'a [u64],
     /// The zeroed mask, from the next accessor on.
     zeroed: u64,
@@ -31,7 +32,13 @@ pub struct HostRecord<'a> {
 impl<'a> HostRecord<'a> {
     #[inline(always)]
     pub(super) fn new(record: &'a [u64], rank: usize) -> Self {
-        Self { words: &record[EXTENT + rank..], zeroed: record[TAG] >> 32 }
+        let (extent, words) = record[EXTENT..].split_at(rank);
+        Self { extent, words, zeroed: record[TAG] >> 32 }
+    }
+
+    #[inline(always)]
+    pub(super) fn extent<const N: usize>(&self) -> [usize; N] {
+        array::from_fn(|axis| self.extent[axis] as usize)
     }
 
     #[inline(always)]
@@ -62,8 +69,10 @@ impl<'a> HostRecord<'a> {
 /// The arguments of a record that have not been traced yet.
 #[derive(Debug)]
 pub struct TracedRecord<'a> {
-    tracer: &'a Tracer,
-    position: Vec<Operand>,
+    pub(super) tracer: &'a Tracer,
+    pub(super) position: Vec<Operand>,
+    /// Whether the position is in the launch's range, unless it always is.
+    pub(super) guard: Option<Operand>,
     next_word: usize,
     next_accessor: usize,
     /// Each own element that is written, and the variable that stands for it meanwhile.
@@ -75,7 +84,20 @@ impl<'a> TracedRecord<'a> {
         let mut builder = tracer.builder.borrow_mut();
         let along = |axis| builder.evaluate(usize::describe(), Expression::Position(axis));
         let position = (0..rank).map(along).collect();
-        Self { tracer, position, next_word: EXTENT + rank, next_accessor: 0, stores: Vec::new() }
+        let (next_word, stores) = (EXTENT + rank, Vec::new());
+        Self { tracer, position, guard: None, next_word, next_accessor: 0, stores }
+    }
+
+    pub(super) fn extent(&self) -> Vec<Operand> {
+        let mut builder = self.tracer.builder.borrow_mut();
+        let words = EXTENT..EXTENT + self.position.len();
+        words.map(|word| builder.evaluate(usize::describe(), Expression::Layout(word))).collect()
+    }
+
+    /// The word of an address that the work-items do not use.
+    pub(super) fn skip_address<T: Typed>(&mut self) -> usize {
+        self.address::<T>(&mut self.tracer.builder.borrow_mut());
+        self.next_word - 1
     }
 
     pub(super) fn id<const N: usize>(&self) -> Traced<Id<N>> {
@@ -95,8 +117,8 @@ impl<'a> TracedRecord<'a> {
     pub(super) fn own<T: Typed>(&mut self) -> Traced<&'static T> {
         self.tracer.build(|builder| {
             let mut element = self.own_element::<T>(builder, true);
-            if size_of::<T>() <= REGISTER_BYTES {
-                element = builder.variable("own", T::describe(), Some(Expression::Read(element)));
+            if size_of::<T>() <= REGISTER_BYTES || self.guard.is_some() {
+                element = self.own_variable::<T>(builder, Some(Expression::Read(element)));
             }
             Value::Fixed(Operand::Address(element.into()))
         })
@@ -111,7 +133,7 @@ impl<'a> TracedRecord<'a> {
                 0..32 => Expression::ReadUnlessZeroed(element.clone(), bit),
                 _ => Expression::Read(element.clone()),
             });
-            let variable = builder.variable("own", T::describe(), initial);
+            let variable = self.own_variable::<T>(builder, initial);
             self.stores.push((element, variable.clone()));
             Value::Fixed(Operand::Address(variable.into()))
         })
@@ -136,10 +158,34 @@ impl<'a> TracedRecord<'a> {
     /// Stores the own elements, and returns the length of the record.
     pub(super) fn finish(self) -> usize {
         let mut builder = self.tracer.builder.borrow_mut();
-        for (element, variable) in self.stores {
-            builder.assign(element, Value::Fixed(Builder::freeze(variable)));
+        for (element, variable) in self.stores.iter().cloned() {
+            let value = Value::Fixed(Builder::freeze(variable));
+            self.if_in_range(&mut builder, |builder| builder.assign(element, value));
         }
         self.next_word
+    }
+
+    /// A variable that stands for an own element. Beyond the range it starts as zeros.
+    fn own_variable<T: Typed>(&self, builder: &mut Builder, initial: Option<Expression>) -> Place {
+        let Some(initial) = initial else { return builder.variable("own", T::describe(), None) };
+        if self.guard.is_none() {
+            return builder.variable("own", T::describe(), Some(initial));
+        }
+        let variable = builder.variable("own", T::describe(), None);
+        self.if_in_range(builder, |builder| {
+            let value = builder.evaluate(T::describe(), initial);
+            builder.assign(variable.clone(), Value::Fixed(value));
+        });
+        variable
+    }
+
+    fn if_in_range(&self, builder: &mut Builder, body: impl FnOnce(&mut Builder)) {
+        let first = builder.program.body.len();
+        body(builder);
+        if let Some(guard) = &self.guard {
+            let then = builder.program.body.split_off(first);
+            builder.push(Statement::If(guard.clone(), then, Vec::new()));
+        }
     }
 
     fn take(&mut self, builder: &mut Builder, ty: Type, words: usize) -> Operand {

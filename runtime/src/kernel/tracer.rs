@@ -89,15 +89,15 @@ impl Tracer {
         Traced(ValueId(values.len() - 1), PhantomData)
     }
 
-    fn value(&self, id: ValueId) -> Value {
+    pub(super) fn value(&self, id: ValueId) -> Value {
         self.values.borrow()[id.0].clone()
     }
 
-    fn operand(&self, id: ValueId) -> Operand {
+    pub(super) fn operand(&self, id: ValueId) -> Operand {
         self.builder.borrow_mut().stored(self.value(id))
     }
 
-    fn operands(&self, ids: &[ValueId]) -> Vec<Operand> {
+    pub(super) fn operands(&self, ids: &[ValueId]) -> Vec<Operand> {
         ids.iter().map(|id| self.operand(*id)).collect()
     }
 
@@ -105,22 +105,22 @@ impl Tracer {
         self.builder.borrow_mut().place(self.value(id))
     }
 
-    fn evaluate<T: Typed>(&self, expression: Expression) -> Traced<T> {
+    pub(super) fn evaluate<T: Typed>(&self, expression: Expression) -> Traced<T> {
         self.build(|builder| Value::Fixed(builder.evaluate(T::describe(), expression)))
     }
 
-    fn push(&self, statement: Statement) {
+    pub(super) fn push(&self, statement: Statement) {
         self.builder.borrow_mut().push(statement);
     }
 
     /// The statements that `body` adds.
-    fn block<R>(&self, body: impl FnOnce() -> R) -> Vec<Statement> {
+    pub(super) fn block<R>(&self, body: impl FnOnce() -> R) -> Vec<Statement> {
         let outer = mem::take(&mut self.builder.borrow_mut().program.body);
         body();
         mem::replace(&mut self.builder.borrow_mut().program.body, outer)
     }
 
-    fn freeze<T>(&self, variable: Traced<T>) -> Traced<T> {
+    pub(super) fn freeze<T>(&self, variable: Traced<T>) -> Traced<T> {
         let place = self.place(variable.0);
         self.build(|_| Value::Fixed(Builder::freeze(place)))
     }

@@ -5,6 +5,7 @@
 mod control;
 mod operations;
 mod patterns;
+mod teamwork;
 
 use proc_macro2::{Ident, Span};
 use quote::ToTokens;
@@ -21,6 +22,9 @@ pub(crate) struct Lowering {
     /// What `return`, `break` and `continue` can leave, outermost first.
     targets: Vec<Target>,
     labels: usize,
+    is_in_phase: bool,
+    /// How many calls so far need `unsafe`.
+    unsafe_calls: usize,
     pub(crate) callees: Vec<Callee>,
 }
 
@@ -82,8 +86,11 @@ impl Lowering {
             Expr::Unary(unary) => return self.unary(unary),
             Expr::Binary(binary) => return self.binary(binary),
             Expr::Cast(cast) => return self.cast(cast),
-            Expr::MethodCall(call) => return self.method_call(call),
-            Expr::Call(call) => return self.call(call),
+            Expr::MethodCall(call) => {
+                return self.teamwork(call)?.map_or_else(|| self.method_call(call), Ok);
+            }
+            Expr::Call(call) => return self.associated(call)?.map_or_else(|| self.call(call), Ok),
+            Expr::Unsafe(block) => self.unsafe_block(block)?,
             Expr::Assign(assign) => return self.assign(assign),
             Expr::Tuple(tuple) if tuple.elems.is_empty() => return Ok(Node::unit(span)),
             Expr::Tuple(tuple) => self.positional(Shape::Tuple, &tuple.elems)?,
@@ -167,10 +174,6 @@ fn unsupported<T>(expr: &Expr) -> Result<T> {
         Expr::Closure(closure) => {
             error(closure.or1_token, "kernels have no closures; write a `#[device_fn]`")
         }
-        Expr::Unsafe(block) => error(
-            block.unsafe_token,
-            "kernels have no `unsafe`; they reach memory only through their parameters",
-        ),
         Expr::Let(test) => error(test.let_token, "kernels have no `if let`; use `match` or `==`"),
         Expr::Try(attempt) => error(attempt.question_token, "kernels have no `?`; use `return`"),
         Expr::Range(_) => {

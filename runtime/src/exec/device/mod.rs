@@ -16,7 +16,6 @@ use crate::backend::{Backend, EventId, Footprint, Kernel, Transfer};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ir::{KernelId, NodeId, Space};
 use crate::kernel::abi::{EXTENT, Translation};
-use crate::kernel::program::table_records;
 use crate::lower::{Batching, Item, KernelTraits, Lane, Lowered, Lowerer, Nanos, Sample, Seq};
 use crate::region::Span;
 
@@ -128,9 +127,9 @@ impl Device {
     pub(super) fn load(&mut self, kernel: Kernel) {
         let id = KernelId(self.kernels.len() as u32);
         let status = self.backend.load(id, &kernel);
-        let Translation { can_fault, record_words, loop_words, .. } = kernel.translation;
-        let traits =
-            KernelTraits { id, merge_limit: table_records(record_words) as u16, can_fault };
+        let merge_limit = kernel.translation.table_records() as u16;
+        let Translation { can_fault, loop_words, .. } = kernel.translation;
+        let traits = KernelTraits { id, merge_limit, can_fault };
         self.kernels.push(Loaded { status, traits, loop_words });
         self.counters.kernels_loaded += 1;
     }

@@ -1,6 +1,7 @@
 //! Prints the IR as CUDA C++. Each statement does one thing, and NVRTC's optimiser does the rest.
 
 mod schedule;
+mod teamwork;
 mod types;
 
 use self::schedule::checks_first;
@@ -8,36 +9,54 @@ use self::types::{Types, identifier, primitive_name};
 use super::abi::TAG;
 use super::ir::{Expression, Operand, Place, Program, Statement, Step, VariableId, ViewPart};
 use super::operations::Template;
+use super::teamwork::Team;
 use super::types::{Class, Primitive, Type};
 
 /// The definition of `ab_item`, after all that it needs.
-pub(super) fn print(name: &str, program: &Program) -> String {
-    let mut printer = Printer { program, types: Types::default(), body: String::new(), depth: 1 };
-    // Rust may keep a borrowed temporary alive beyond the C++ block that computes it.
-    for (id, variable) in program.variables.iter().enumerate().filter(|(_, it)| it.escapes) {
-        let ty = printer.types.name(&variable.ty);
-        printer.line(&format!("{ty} {};", printer.variable(id)));
-    }
-    printer.statements(&program.body);
+pub(super) fn print(name: &str, program: &Program, team: &Team) -> String {
+    let mut types = Types::default();
+    let (definitions, body) = (team.definitions(&mut types), Printer::body(program, &mut types));
     format!(
-        "{prelude}\n{structs}\n// {name}\n\
+        "{prelude}\n{preamble}\n{structs}{definitions}\n// {name}\n\
          template <bool REPORT> AB_FN bool ab_item(const ab_word* record, const ab_word (&position)[AB_RANK], \
-         const AbTask& task) {{\n{body}    return true;\n}}\n",
+         const AbTask& task, AbTotals& totals) {{\n{body}    return true;\n}}\n",
         prelude = include_str!("prelude.cu"),
-        structs = printer.types.declarations,
+        preamble = team.preamble(),
+        structs = types.declarations,
         name = name.escape_default(),
-        body = printer.body,
     )
 }
 
 struct Printer<'a> {
     program: &'a Program,
-    types: Types,
+    types: &'a mut Types,
     body: String,
     depth: usize,
+    /// How many guarded blocks have begun, and whether the last is still open.
+    guards: (usize, bool),
 }
 
 impl Printer<'_> {
+    fn body(program: &Program, types: &mut Types) -> String {
+        let mut printer =
+            Printer { program, types, body: String::new(), depth: 1, guards: (0, false) };
+        // Rust may keep a borrowed temporary alive beyond the C++ block that computes it.
+        for (id, variable) in program.variables.iter().enumerate().filter(|(_, it)| it.escapes) {
+            let ty = printer.types.name(&variable.ty);
+            printer.line(&format!("{ty} {}{{}};", printer.variable(id)));
+        }
+        printer.statements(&program.body);
+        printer.body
+    }
+
+    /// The statement that ends a work-item once it has evaluated `report`, which is false.
+    fn fail(&self, report: &str) -> String {
+        match self.guards {
+            (guard, true) => format!("{{ passed{guard} = {report}; goto guard{guard}; }}"),
+            (_, false) => format!("return {report};"),
+        }
+    }
+
     fn line(&mut self, line: &str) {
         self.body += &format!("{}{line}\n", "    ".repeat(self.depth));
     }
@@ -89,10 +108,26 @@ impl Printer<'_> {
             Statement::Exit(label) => format!("goto end{label};"),
             Statement::CheckBounds { index, len } => {
                 let (index, len) = (self.operand(index), self.operand(len));
-                format!("if ({index} >= {len}) return ab_fault<REPORT>(task, 1, {index}, {len});")
+                let fail = self.fail(&format!("ab_fault<REPORT>(task, 1, {index}, {len})"));
+                format!("if ({index} >= {len}) {fail}")
             }
             Statement::CheckDivision(possible) => {
-                format!("if (!{}) return ab_fault<REPORT>(task, 2, 0, 0);", self.operand(possible))
+                let fail = self.fail("ab_fault<REPORT>(task, 2, 0, 0)");
+                format!("if (!{}) {fail}", self.operand(possible))
+            }
+            Statement::Verbatim { text, operands, result } => {
+                let text = text.replace("$FAIL", &self.fail("false"));
+                let text = text.replace("$R", &self.variable(*result));
+                operands.iter().enumerate().fold(text, |text, (position, operand)| {
+                    text.replace(&format!("${position}"), &self.operand(operand))
+                })
+            }
+            Statement::Guarded(body) => {
+                let guard = self.guards.0 + 1;
+                self.guards = (guard, true);
+                self.block(&format!("bool passed{guard} = true; {{"), body);
+                self.guards.1 = false;
+                format!("}} guard{guard}: if (!__syncthreads_and(passed{guard})) return false;")
             }
         };
         self.line(&line);

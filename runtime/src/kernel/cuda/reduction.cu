@@ -1,0 +1,84 @@
+// Combines the totals of all blocks within the launch, in an order that depends on the grid alone.
+//
+// The first block claims a slot of this module's pool under the address of the launch's result,
+// which no other running launch can have. The other blocks find the slot by that address and leave
+// their totals there. The first block collects them and gives the slot back, empty again.
+//
+// Each word in a slot holds 32 bits of a total and a bit that says so. It is therefore valid by
+// itself, which spares the fence and the counter that would double the time of a small launch.
+//
+// Blocks start in order, so the others wait only for a block that is running. It waits for a slot
+// only while every slot belongs to another launch, and it is the only one to wait for later blocks.
+
+constexpr unsigned AB_SLOTS = 32, AB_TOTAL_WORDS = sizeof(AbWords<AbTotals>) / 4;
+
+__device__ ab_word ab_slot_owners[AB_SLOTS];
+__device__ ab_word ab_slots[AB_SLOTS][AB_TOTAL_WORDS][AB_MOST_BLOCKS];
+
+struct AbReduction {
+    ab_word key;
+    unsigned block, blocks;
+    ab_word rival;  // who had the first slot that was tried
+
+    AB_FN unsigned first_slot() const { return key * 0x9e3779b97f4a7c15ull >> 32 & (AB_SLOTS - 1); }
+
+    // The first attempt at a claim is under way while the work-items run.
+    AB_FN AbReduction(const ab_word* record)
+        : key(record[AB_RESULT_WORD]),
+          block((blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x),
+          blocks(gridDim.x * gridDim.y * gridDim.z),
+          rival(0) {
+        if (blocks > 1 && block == 0 && ab_thread() == 0) rival = atomicCAS(&ab_slot_owners[first_slot()], 0, key);
+    }
+
+    AB_FN static AbTotals of_block(const AbTask& task, AbTotals totals) {
+        ab_collect<AbCombineTotals, AB_TOTAL, true>(task, totals, totals, totals);
+        return totals;
+    }
+
+    AB_FN void hand_in(const AbTask& task, AbTotals totals) const {
+        const bool searches = ab_thread() < AB_LANES;
+        unsigned slot = ab_thread();
+        ab_word owner = searches ? ab_atomic_load(&ab_slot_owners[slot]) : 0;
+        const AbWords<AbTotals> words = ab_words_of(of_block(task, totals));
+        if (!searches) return;
+        while (!__any_sync(ab_lane_mask(), owner == key)) {
+            slot = (slot + ab_lanes()) % AB_SLOTS;
+            owner = ab_atomic_load(&ab_slot_owners[slot]);
+        }
+        if (owner != key) return;
+#pragma unroll
+        for (unsigned i = 0; i < AB_TOTAL_WORDS; i++) ab_atomic_store(&ab_slots[slot][i][block], 1ull << 32 | words.at[i]);
+    }
+
+    // Swapping in zeros reads a word and empties it at once.
+    AB_FN static AbTotals take(unsigned slot, unsigned block) {
+        ab_word found[AB_TOTAL_WORDS] = {};
+        AbWords<AbTotals> words;
+        for (bool complete = false; !complete;) {
+#pragma unroll
+            for (unsigned i = 0; i < AB_TOTAL_WORDS; i++)
+                if (!found[i]) found[i] = atomicExch(&ab_slots[slot][i][block], 0);
+            complete = true;
+#pragma unroll
+            for (unsigned i = 0; i < AB_TOTAL_WORDS; i++) complete &= found[i] != 0, words.at[i] = (u32)found[i];
+        }
+        return ab_from_bits<AbTotals>(words);
+    }
+
+    AB_FN void finish(const AbTask& task, const ab_word* record, AbTotals totals) {
+        if (block != 0) return hand_in(task, totals);
+        unsigned slot = first_slot();
+        if (blocks > 1) {
+            while (rival) slot = (slot + 1) % AB_SLOTS, rival = atomicCAS(&ab_slot_owners[slot], 0, key);
+            slot = ab_broadcast(slot, 0);
+#pragma unroll 1
+            for (unsigned other = 1 + ab_thread(); other < blocks; other += AB_THREADS)
+                AbCombineTotals::apply(task, totals, take(slot, other), totals);
+        }
+        totals = of_block(task, totals);
+        if (ab_thread() != 0) return;
+        ab_store_totals(record, totals);
+        if (blocks > 1) ab_atomic_store(&ab_slot_owners[slot], 0ull);
+    }
+};
