@@ -8,17 +8,21 @@
 //! | `ANABRANCH_TEST_SEED=N` | Runs only the random programs of that seed. |
 
 mod arithmetic;
+mod atomics;
 mod bad_input;
 mod batches;
 mod device_failures;
 mod dump;
 mod exit;
 mod failures;
+mod groups;
 mod growth;
 mod hangs;
 mod kernel_cache;
+mod library;
 mod needless_work;
 mod random;
+mod reductions;
 mod replay;
 mod results;
 mod settings;

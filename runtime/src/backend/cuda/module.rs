@@ -38,6 +38,7 @@ pub(super) struct Geometry {
     pub(super) function: sys::CUfunction,
     pub(super) grid: [u32; 3],
     pub(super) block: [u32; 3],
+    pub(super) shared_bytes: u32,
 }
 
 impl Module {
@@ -84,7 +85,7 @@ impl Module {
         if calls.len() > 1 {
             (function, grid[2]) = (self.merged, calls.len() as u32);
         }
-        Geometry { function, grid, block }
+        Geometry { function, grid, block, shared_bytes: 0 }
     }
 
     /// The parameter list, which points into `shared`, and into `calls` or, for a merged launch,
