@@ -27,15 +27,23 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let errors = solution.iter().zip(&exact).map(|(found, exact)| (found - exact).abs());
     let error = errors.max_by(f64::total_cmp).unwrap_or(0.0);
     if error.is_nan() || error > 1e-8 {
-        return Err(format!("the solution is off by {error:e} after {iterations} iterations").into());
+        return Err(
+            format!("the solution is off by {error:e} after {iterations} iterations").into()
+        );
     }
 
     println!("device              {}", queue.runtime().device_name());
     println!("result              within {error:.1e} of the known solution");
     println!("iterations          {iterations} in {:.1} ms", time.as_secs_f64() * 1e3);
     println!("time per iteration  {:.2} µs", time.as_secs_f64() * 1e6 / iterations as f64);
-    println!("graph launches      {}, with {} tasks", counters.graph_launches, counters.graph_tasks);
-    println!("bytes moved         {} up, {} down", counters.bytes_uploaded, counters.bytes_downloaded);
+    println!(
+        "graph launches      {}, with {} tasks",
+        counters.graph_launches, counters.graph_tasks
+    );
+    println!(
+        "bytes moved         {} up, {} down",
+        counters.bytes_uploaded, counters.bytes_downloaded
+    );
     Ok(())
 }
 

@@ -69,7 +69,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         return Err("the result differs from the sequential reference".into());
     }
     println!("device        {}", queue.runtime().device_name());
-    println!("result        {BODIES} bodies after {STEPS} steps, equal to the sequential reference");
+    println!(
+        "result        {BODIES} bodies after {STEPS} steps, equal to the sequential reference"
+    );
     println!("time          {:.1} ms", seconds * 1e3);
     println!("interactions  {:.2e} a second", (BODIES * BODIES * STEPS) as f64 / seconds);
     Ok(())
@@ -83,7 +85,9 @@ fn simulate(queue: &Queue, steps: usize) -> Result<Vec<Body>, Error> {
             let all = h.read(&bodies);
             h.parallel_for(BODIES, accelerate(all, all, h.read_write(&velocities)));
         });
-        queue.submit(|h| h.parallel_for(BODIES, advance(h.read_write(&bodies), h.read(&velocities))));
+        queue.submit(|h| {
+            h.parallel_for(BODIES, advance(h.read_write(&bodies), h.read(&velocities)))
+        });
     }
     bodies.into_vec()
 }
@@ -98,7 +102,8 @@ fn simulate_sequentially(steps: usize) -> Vec<Body> {
     let (mut bodies, mut velocities) = (initial_bodies(), vec![[0.0; 3]; BODIES]);
     for _ in 0..steps {
         for (body, velocity) in bodies.iter().zip(&mut velocities) {
-            *velocity = bodies.iter().fold(*velocity, |so_far, other| pulled(so_far, *body, *other));
+            *velocity =
+                bodies.iter().fold(*velocity, |so_far, other| pulled(so_far, *body, *other));
         }
         bodies.iter_mut().zip(&velocities).for_each(|(body, velocity)| drift(body, *velocity));
     }

@@ -91,7 +91,10 @@ impl Poisson {
             h.parallel_for(extent, advance(rr, pq, p, q, x, r, h.write(rr_next)));
         });
         queue.submit(|h| {
-            h.parallel_for(extent, redirect(h.read(rr), h.read(rr_next), h.read(r), h.read_write(p)));
+            h.parallel_for(
+                extent,
+                redirect(h.read(rr), h.read(rr_next), h.read(r), h.read_write(p)),
+            );
         });
         std::mem::swap(&mut self.rr, &mut self.rr_next);
     }

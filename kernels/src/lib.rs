@@ -5,6 +5,7 @@ pub mod density;
 pub mod elementwise;
 pub mod fdtd;
 mod histogram;
+pub mod linalg;
 mod reduce;
 mod scan;
 mod shapes;

@@ -20,7 +20,11 @@ const STRIP: usize = 256;
 /// # Ok::<(), Error>(())
 /// ```
 #[track_caller]
-pub fn reduce<O: Operator<T>, T: Number>(queue: &Queue, x: &Buffer<T>, result: &Buffer<T>) -> Event {
+pub fn reduce<O: Operator<T>, T: Number>(
+    queue: &Queue,
+    x: &Buffer<T>,
+    result: &Buffer<T>,
+) -> Event {
     reduce_with::<O, T, 16>(queue, x, result)
 }
 

@@ -75,7 +75,12 @@ pub fn scan_with<
     x: &Buffer<T>,
     result: &Buffer<T>,
 ) -> Event {
-    const { assert!(1 < RADIX && RADIX <= ITEMS, "a group must be able to read all of a node's children") };
+    const {
+        assert!(
+            1 < RADIX && RADIX <= ITEMS,
+            "a group must be able to read all of a node's children"
+        )
+    };
     let tiles = x.len().div_ceil(ITEMS * EACH);
     let nodes = tiles + tiles / (RADIX - 1);
     let board = Buffer::zeroed(FIRST_NODE + nodes * words::<T>()).named("scan totals");
@@ -163,7 +168,10 @@ fn post_totals<O: Operator<T>, T: Number, const ITEMS: usize, const RADIX: usize
         group.each(|item| {
             if item.index() < words::<T>() {
                 let part = (total.to_raw_bits() >> (32 * item.index())) % POSTED;
-                board.store(FIRST_NODE + (level + node) * words::<T>() + item.index(), POSTED | part);
+                board.store(
+                    FIRST_NODE + (level + node) * words::<T>() + item.index(),
+                    POSTED | part,
+                );
             }
         });
         if node % RADIX != RADIX - 1 {

@@ -33,7 +33,8 @@ fn no_update_is_lost_for_any_type() {
     fn check<T: AtomicNumber>(rig: &Rig, of: impl Fn(usize) -> T) {
         let cells = Buffer::from([0, ITEMS + 7, 500, 500, 0, 0].map(&of).to_vec());
         let swapped = Buffer::zeroed(ITEMS);
-        rig.queue.submit(|h| h.parallel_for(ITEMS, update(h.read_write(&cells), h.write(&swapped))));
+        rig.queue
+            .submit(|h| h.parallel_for(ITEMS, update(h.read_write(&cells), h.write(&swapped))));
         let (mut cells, mut swapped) = (read(&cells), read(&swapped));
         swapped.push(cells.remove(4));
         swapped.sort_by(|a, b| a.partial_cmp(b).unwrap());
@@ -97,7 +98,9 @@ fn scatter_keeps_what_it_does_not_write_and_tears_no_number() {
         let to = Buffer::from((0..ITEMS as u32).map(|at| 2 * (at % 5)).collect::<Vec<_>>());
         let bytes = Buffer::from((0..ITEMS).map(|at| [(at % 5) as u8; 3]).collect::<Vec<_>>());
         let places = Buffer::from(vec![[9; 3]; 10]);
-        rig.queue.submit(|h| h.parallel_for(ITEMS, place(h.read(&to), h.read(&bytes), h.write(&places))));
+        rig.queue.submit(|h| {
+            h.parallel_for(ITEMS, place(h.read(&to), h.read(&bytes), h.write(&places)))
+        });
         assert_eq!(read(&places), [0, 9, 1, 9, 2, 9, 3, 9, 4, 9].map(|it| [it; 3]));
 
         const BOTH_HALVES: u64 = 1 << 32 | 1;
@@ -107,7 +110,10 @@ fn scatter_keeps_what_it_does_not_write_and_tears_no_number() {
             h.parallel_for(ITEMS, place(h.read(&to), h.read(&words), h.discard_write(&places)));
         });
         for (at, pair) in read(&places).chunks(2).enumerate() {
-            assert_eq!((pair[0] % BOTH_HALVES, pair[0] / BOTH_HALVES % 5, pair[1]), (0, at as u64, 0));
+            assert_eq!(
+                (pair[0] % BOTH_HALVES, pair[0] / BOTH_HALVES % 5, pair[1]),
+                (0, at as u64, 0)
+            );
         }
     });
 }
@@ -158,7 +164,10 @@ fn a_fault_after_an_effect_keeps_its_name_in_a_merged_launch() {
             drop(backlog);
             for (task, event) in events.iter().enumerate() {
                 if is_faulty(task) {
-                    assert_fails!(event.wait(), ErrorKind::Fault(Fault::OutOfBounds { index: 100, len: 100 }));
+                    assert_fails!(
+                        event.wait(),
+                        ErrorKind::Fault(Fault::OutOfBounds { index: 100, len: 100 })
+                    );
                     assert!(rig.counters().since(&before).merged_tasks > 0);
                 } else {
                     event.wait().unwrap();

@@ -40,12 +40,23 @@ fn items_know_their_places_at_rank_three() {
 fn collect<const ITEMS: usize>(group: &mut Group<ITEMS>, x: &i32, results: &mut [i32; 8]) {
     let values = group.each(|_| *x);
     let (total, last) = (group.reduce::<Sum>(values), group.broadcast(values, ITEMS - 1));
-    let (inclusive, exclusive) = (group.inclusive_scan::<Max>(values), group.exclusive_scan::<Sum>(values));
-    let (least, first) = (group.sub_group_reduce::<Min>(values), group.sub_group_broadcast(values, 0));
+    let (inclusive, exclusive) =
+        (group.inclusive_scan::<Max>(values), group.exclusive_scan::<Sum>(values));
+    let (least, first) =
+        (group.sub_group_reduce::<Min>(values), group.sub_group_broadcast(values, 0));
     let through = group.sub_group_inclusive_scan::<Sum>(values);
     let before = group.sub_group_exclusive_scan::<Max>(values);
     group.each(|it| {
-        *results = [total, last, inclusive[it], exclusive[it], least[it], first[it], through[it], before[it]];
+        *results = [
+            total,
+            last,
+            inclusive[it],
+            exclusive[it],
+            least[it],
+            first[it],
+            through[it],
+            before[it],
+        ];
     });
 }
 
@@ -55,7 +66,9 @@ fn collectives_agree_with_plain_rust_for_groups_of_any_size() {
         let (mut random, len) = (fastrand::Rng::with_seed(ITEMS as u64), 3 * ITEMS - ITEMS / 3);
         let mut values: Vec<_> = (0..len).map(|_| random.i32(-1000..1000)).collect();
         let (x, results) = (Buffer::from(values.clone()), Buffer::zeroed(len));
-        rig.queue.submit(|h| h.parallel_for(len, collect::<ITEMS>(h.read(&x), h.discard_write(&results))));
+        rig.queue.submit(|h| {
+            h.parallel_for(len, collect::<ITEMS>(h.read(&x), h.discard_write(&results)))
+        });
         values.resize(3 * ITEMS, 0);
         let sum = |values: &[i32]| values.iter().sum::<i32>();
         let max = |values: &[i32]| values.iter().copied().max().unwrap_or(i32::MIN);
@@ -139,7 +152,10 @@ fn group_kernels_are_merged_and_replayed_like_any_other() {
                     }
                     for group in expected.chunks_mut(64) {
                         let sum = group.iter().fold(0, |sum: u32, x| sum.wrapping_add(*x));
-                        group.iter_mut().zip(0..).for_each(|(x, at)| *x = (*x ^ sum).wrapping_add(at));
+                        group
+                            .iter_mut()
+                            .zip(0..)
+                            .for_each(|(x, at)| *x = (*x ^ sum).wrapping_add(at));
                     }
                 }
                 rig.runtime().queue().wait().unwrap();
@@ -219,7 +235,8 @@ fn a_fault_stops_the_whole_group_and_leaves_the_device_usable() {
     Targets::backends().run(|rig| {
         let (table, x) = (Buffer::from(vec![5]), Buffer::zeroed(960));
         let run = |at| {
-            rig.queue.submit(|h| h.parallel_for(960, stumble(at, h.read(&table), h.discard_write(&x))));
+            rig.queue
+                .submit(|h| h.parallel_for(960, stumble(at, h.read(&table), h.discard_write(&x))));
             rig.queue.wait()
         };
         for (at, fault) in [

@@ -26,7 +26,8 @@ fn unaligned<T: Pod>(values: &[T]) -> Buffer<T> {
 fn assert_holds<T: Number, const N: usize>(buffer: &Buffer<T, N>, expected: &[T]) {
     let found = read(buffer);
     assert_eq!(found.len(), expected.len());
-    let wrong = found.iter().zip(expected).enumerate().find(|(_, (found, expected))| found != expected);
+    let wrong =
+        found.iter().zip(expected).enumerate().find(|(_, (found, expected))| found != expected);
     assert_eq!(wrong, None, "(position, (found, expected)) in {buffer:?}");
 }
 
@@ -47,7 +48,10 @@ fn elementwise_operations() {
             let (x, y, result) = (unaligned(&xs), unaligned(&ys), unaligned(&ys));
             for (stock, plain) in operations {
                 stock(queue, &x, &y, &result);
-                assert_holds(&result, &xs.iter().zip(&ys).map(|(x, y)| plain(*x, *y)).collect::<Vec<_>>());
+                assert_holds(
+                    &result,
+                    &xs.iter().zip(&ys).map(|(x, y)| plain(*x, *y)).collect::<Vec<_>>(),
+                );
             }
             let floats = Buffer::<f64>::zeroed(len);
             elementwise::scale(queue, 3, &y);
@@ -180,7 +184,8 @@ fn sparse_products() {
         for rows in [0, 1, 20_001] {
             let starts = prefixes::<Sum, u32>(&random(rows, |it| it.u32(..9)));
             let entries = starts[rows] as usize;
-            let (columns, values) = (random(entries, |it| it.u32(..50)), random(entries, |it| it.f32()));
+            let (columns, values) =
+                (random(entries, |it| it.u32(..50)), random(entries, |it| it.f32()));
             let x = random(50, |it| it.f32());
             let matrix = Csr {
                 extent: [rows, 50],
@@ -203,8 +208,10 @@ fn conjugate_gradients_converge_and_then_stay() {
         // The matrix times a grid of ones counts each point's missing neighbours.
         let [rows, columns] = [20, 33];
         let at_edge = |at: usize, len: usize| f64::from(at == 0 || at == len - 1);
-        let b = (0..rows * columns).map(|at| at_edge(at / columns, rows) + at_edge(at % columns, columns));
-        let mut solver = Poisson::new(queue, &Buffer::from_vec([rows, columns], b.collect()).unwrap());
+        let b = (0..rows * columns)
+            .map(|at| at_edge(at / columns, rows) + at_edge(at % columns, columns));
+        let mut solver =
+            Poisson::new(queue, &Buffer::from_vec([rows, columns], b.collect()).unwrap());
         (0..1000).for_each(|_| solver.iterate(queue));
         assert!(read(solver.solution()).iter().all(|x| (x - 1.0).abs() < 1e-12));
         assert!(read(solver.residual_squared())[0] < 1e-24);

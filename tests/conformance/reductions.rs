@@ -113,7 +113,8 @@ fn a_float_sum_has_the_same_bits_under_every_schedule_and_in_every_round() {
         let (rig, x, sums) = (Rig::new(target), Buffer::from(values.clone()), Buffer::zeroed(60));
         for round in 0..sums.len() {
             let sum = sums.slice(round..=round);
-            let event = rig.queue.submit(|h| h.parallel_for(x.len(), total(h.read(&x), h.write(&sum))));
+            let event =
+                rig.queue.submit(|h| h.parallel_for(x.len(), total(h.read(&x), h.write(&sum))));
             // The runtime learns how long the launch takes, and then issues it otherwise.
             if round < 10 {
                 event.wait().unwrap();
@@ -209,12 +210,17 @@ fn a_fault_in_an_item_or_an_operator_fails_only_that_reduction() {
     }
     Targets::backends().run(|rig| {
         let (ones, sum) = (Buffer::from(vec![1; 4000]), Buffer::zeroed(1));
-        let count = |len| rig.queue.submit(|h| h.parallel_for(len, count(h.read(&ones), h.write(&sum))));
-        let gather = |len| rig.queue.submit(|h| h.parallel_for(len, gather(h.read(&ones), h.write(&sum))));
+        let count =
+            |len| rig.queue.submit(|h| h.parallel_for(len, count(h.read(&ones), h.write(&sum))));
+        let gather =
+            |len| rig.queue.submit(|h| h.parallel_for(len, gather(h.read(&ones), h.write(&sum))));
         // More often than there are slots, which a failure must give back.
         for _ in 0..40 {
             assert_fails!(count(3000).wait(), ErrorKind::Fault(Fault::Division));
-            assert_fails!(gather(4001).wait(), ErrorKind::Fault(Fault::OutOfBounds { index: 4000, .. }));
+            assert_fails!(
+                gather(4001).wait(),
+                ErrorKind::Fault(Fault::OutOfBounds { index: 4000, .. })
+            );
         }
         assert_fails!(sum.host_read(), ErrorKind::Fault(_));
         assert_fails!(rig.queue.wait(), ErrorKind::Fault(_));

@@ -26,7 +26,8 @@ pub(crate) fn rewrite(mut item: ItemFn) -> Result<ItemFn> {
         let Some(syn::TypeReference { elem, mutability, .. }) = own_element(ty).cloned() else {
             continue;
         };
-        let (variable, private) = (hidden(&format!("whole{position}"), pat.span()), private(ty.span()));
+        let (variable, private) =
+            (hidden(&format!("whole{position}"), pat.span()), private(ty.span()));
         if position == 0 {
             borrow_group = Some(parse_quote!(let #pat = &mut #variable;));
             (**pat, **ty) = (parse_quote!(mut #variable), *elem);
@@ -35,7 +36,8 @@ pub(crate) fn rewrite(mut item: ItemFn) -> Result<ItemFn> {
         let Pat::Ident(syn::PatIdent { ident: name, .. }) = &**pat else {
             return error(pat, "in a group kernel, give this parameter a plain name");
         };
-        let take = if mutability.is_some() { quote!(__own_element_mut) } else { quote!(__own_element) };
+        let take =
+            if mutability.is_some() { quote!(__own_element_mut) } else { quote!(__own_element) };
         let item = hidden("item", name.span());
         let binding = parse_quote_spanned!(name.span()=> let #name = #variable.#take(#item););
         phases.elements.push((name.clone(), binding));
@@ -66,7 +68,8 @@ impl Phases {
 impl VisitMut for Phases {
     fn visit_expr_closure_mut(&mut self, phase: &mut syn::ExprClosure) {
         let (pattern, body) = (phase.inputs.to_token_stream(), &phase.body);
-        let is_used = |name| mentions(body.to_token_stream(), name) && !mentions(pattern.clone(), name);
+        let is_used =
+            |name| mentions(body.to_token_stream(), name) && !mentions(pattern.clone(), name);
         let used = self.elements.iter().filter(|(name, _)| is_used(name));
         let bindings = used.map(|(_, binding)| binding);
         *phase.body = parse_quote_spanned!(body.span()=> { #(#bindings)* #body });

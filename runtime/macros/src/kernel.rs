@@ -19,8 +19,12 @@ pub(crate) fn expand(item: ItemFn) -> Result<TokenStream> {
         return error(lifetime, "a kernel has no lifetime parameters; leave lifetimes out");
     }
     let parameters = Parameter::all(sig)?;
-    if let Some(late) = parameters.iter().skip(1).find(|it| !matches!(group_size(&it.ty), Ok(None))) {
-        return error(&late.ty, "the group must be the kernel's first parameter, in place of an `Id`");
+    if let Some(late) = parameters.iter().skip(1).find(|it| !matches!(group_size(&it.ty), Ok(None)))
+    {
+        return error(
+            &late.ty,
+            "the group must be the kernel's first parameter, in place of an `Id`",
+        );
     }
     let group = parameters.first().map(|first| group_size(&first.ty)).transpose()?.flatten();
     let lowered = if group.is_some() { group::rewrite(item.clone())? } else { item.clone() };
@@ -47,7 +51,9 @@ pub(crate) fn expand(item: ItemFn) -> Result<TokenStream> {
     if let Some(size) = &group {
         let private = private(span);
         let group = quote!(#private::GroupOf<#(#size),*>);
-        for (role, _) in roles.iter_mut().zip(parameters).filter(|(_, it)| own_element(&it.ty).is_some()) {
+        for (role, _) in
+            roles.iter_mut().zip(parameters).filter(|(_, it)| own_element(&it.ty).is_some())
+        {
             let own = &role.kind;
             role.kind = quote!(#private::Tiled<#own, #group>);
         }
@@ -172,8 +178,8 @@ impl Role {
 
 /// The size along each axis, if `ty` is a work-group.
 fn group_size(ty: &Type) -> Result<Option<Vec<&GenericArgument>>> {
-    let (group, is_mutable) = own_element(ty)
-        .map_or((ty, false), |it| (ungrouped(&it.elem), it.mutability.is_some()));
+    let (group, is_mutable) =
+        own_element(ty).map_or((ty, false), |it| (ungrouped(&it.elem), it.mutability.is_some()));
     match arguments_of(group, "Group") {
         Some(size) if !is_mutable || !(1..=3).contains(&size.len()) => {
             error(ty, "take the group as `&mut Group<256>`, with a size for each of 1 to 3 axes")

@@ -10,8 +10,12 @@ use crate::tree::{error, private};
 pub(crate) fn expand(arguments: TokenStream, item: ItemFn) -> Result<TokenStream> {
     let syn::Signature { ident: name, generics, inputs, output, .. } = &item.sig;
     let setting = syn::parse2::<MetaNameValue>(arguments).ok();
-    let Some(identity) = setting.filter(|it| it.path.is_ident("identity")).map(|it| it.value) else {
-        return error(name, "name the value that changes nothing, as in `#[operator(identity = 0)]`");
+    let Some(identity) = setting.filter(|it| it.path.is_ident("identity")).map(|it| it.value)
+    else {
+        return error(
+            name,
+            "name the value that changes nothing, as in `#[operator(identity = 0)]`",
+        );
     };
     let (ReturnType::Type(_, ty), 2) = (output, inputs.len()) else {
         return error(name, "an operator takes two values and returns a third, all of one type");

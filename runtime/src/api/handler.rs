@@ -258,8 +258,10 @@ impl<'h> Handler<'h> {
     /// [`Group`](crate::Group) runs in as many work-groups as cover the range.
     #[inline(always)]
     pub fn parallel_for<const N: usize>(&self, range: impl Extent<N>, kernel: KernelCall<'h, N>) {
-        let (extent, KernelCall { def, mut record, bindings, own_extents, results, group_items, .. }) =
-            (range.lengths(), kernel);
+        let (
+            extent,
+            KernelCall { def, mut record, bindings, own_extents, results, group_items, .. },
+        ) = (range.lengths(), kernel);
         let draft = &mut *self.draft.borrow_mut();
         let argument_bytes = 8 * (record.len() - EXTENT - N);
         if argument_bytes > MAX_ARGUMENT_BYTES {

@@ -89,7 +89,9 @@ unsafe fn run_row<K: Kernel<N>, const N: usize>(
     let inner_end = row_len.saturating_sub(MARGIN).min(end);
     while column < end {
         let mut outer_end = end;
-        if const { K::Parameters::HAS_NEIGHBOURS && K::Parameters::GROUP.is_none() } && column < inner_end {
+        if const { K::Parameters::HAS_NEIGHBOURS && K::Parameters::GROUP.is_none() }
+            && column < inner_end
+        {
             if column < MARGIN {
                 outer_end = end.min(MARGIN);
             } else {

@@ -40,26 +40,6 @@ pub(crate) use group::MAX_GROUP_ITEMS;
 /// The language's public names, re-exported at the crate root.
 pub(crate) mod exports {
     pub use anabranch_macros::DeviceType;
-    /// An operator for reductions and scans.
-    ///
-    /// ```
-    /// use anabranch::prelude::*;
-    ///
-    /// #[operator(identity = 0)]
-    /// fn gcd(mut a: u32, mut b: u32) -> u32 {
-    ///     while b != 0 {
-    ///         (a, b) = (b, a % b);
-    ///     }
-    ///     a
-    /// }
-    ///
-    /// #[kernel]
-    /// fn common_divisor(x: &u32, divisor: Reduction<u32, gcd>) {
-    ///     divisor.combine(*x);
-    /// }
-    /// ```
-    ///
-    pub use anabranch_macros::operator;
     /// A function that kernels can call.
     ///
     /// ```
@@ -93,6 +73,26 @@ pub(crate) mod exports {
     /// ```
     ///
     pub use anabranch_macros::kernel;
+    /// An operator for reductions and scans.
+    ///
+    /// ```
+    /// use anabranch::prelude::*;
+    ///
+    /// #[operator(identity = 0)]
+    /// fn gcd(mut a: u32, mut b: u32) -> u32 {
+    ///     while b != 0 {
+    ///         (a, b) = (b, a % b);
+    ///     }
+    ///     a
+    /// }
+    ///
+    /// #[kernel]
+    /// fn common_divisor(x: &u32, divisor: Reduction<u32, gcd>) {
+    ///     divisor.combine(*x);
+    /// }
+    /// ```
+    ///
+    pub use anabranch_macros::operator;
 
     pub use super::atomic::{Atomic, AtomicNumber};
     pub use super::call::KernelCall;
@@ -110,15 +110,15 @@ pub(crate) mod exports {
     pub mod __private {
         pub use crate::kernel::abi::{Fault, RunOnHost};
         pub use crate::kernel::atomic::AtomicRange;
-        pub use crate::kernel::group::{GroupOf, Tile, Tiled};
-        pub use crate::kernel::method;
-        pub use crate::kernel::reduction::Reduced;
-        pub use crate::kernel::scatter::Scattered;
         pub use crate::kernel::definition::{Kernel, call};
+        pub use crate::kernel::group::{GroupOf, Tile, Tiled};
         pub use crate::kernel::index::{Indexable, IndexableMut};
+        pub use crate::kernel::method;
         pub use crate::kernel::number::scalar;
         pub use crate::kernel::operations::{self, divide};
         pub use crate::kernel::parameter::{Own, OwnMut, Parameter, Slice, Value, Whole};
+        pub use crate::kernel::reduction::Reduced;
+        pub use crate::kernel::scatter::Scattered;
         pub use crate::kernel::tracer::{Traced, Tracer};
         pub use crate::kernel::types::{Constant, Type, Typed};
         pub use crate::kernel::view::or_panic;

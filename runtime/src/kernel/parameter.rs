@@ -75,7 +75,9 @@ pub unsafe trait Parameter<const N: usize>: Sized {
 }
 
 /// A parameter that gives each work-item its own element.
-pub trait OwnElement<const N: usize>: Parameter<N, Traced = Traced<&'static Self::Element>> {
+pub trait OwnElement<const N: usize>:
+    Parameter<N, Traced = Traced<&'static Self::Element>>
+{
     /// The element's type.
     type Element: Pod;
 

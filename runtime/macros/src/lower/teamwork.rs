@@ -35,21 +35,21 @@ fn signature(method: &str) -> Option<(Form, usize)> {
     Some(match method.strip_prefix("sub_group_").unwrap_or(method) {
         "reduce" | "inclusive_scan" | "exclusive_scan" => (Form::Combining, 1),
         "broadcast" => (Form::Values, 2),
-        _ => match method {
-            "index" | "is_in_range" | "to_raw_bits" => (Form::Plain, 0),
-            "id" | "groups" | "local_id" | "global_id" | "combine" | "load" | "load_acquire" => {
-                (Form::Plain, 1)
+        _ => {
+            match method {
+                "index" | "is_in_range" | "to_raw_bits" => (Form::Plain, 0),
+                "id" | "groups" | "local_id" | "global_id" | "combine" | "load"
+                | "load_acquire" => (Form::Plain, 1),
+                "store" | "store_release" | "store_unchecked" | "swap" | "write" | "fetch_add"
+                | "fetch_sub" | "fetch_min" | "fetch_max" | "fetch_and" | "fetch_or"
+                | "fetch_xor" => (Form::Plain, 2),
+                "compare_and_swap" => (Form::Plain, 3),
+                "__own_element" | "__own_element_mut" => (Form::Tile, 1),
+                "share" => (Form::Share, 1),
+                "local" | "local_uninit" | "local_atomics" => (Form::Local, 1),
+                _ => return None,
             }
-            "store" | "store_release" | "store_unchecked" | "swap" | "write" | "fetch_add"
-            | "fetch_sub" | "fetch_min" | "fetch_max" | "fetch_and" | "fetch_or" | "fetch_xor" => {
-                (Form::Plain, 2)
-            }
-            "compare_and_swap" => (Form::Plain, 3),
-            "__own_element" | "__own_element_mut" => (Form::Tile, 1),
-            "share" => (Form::Share, 1),
-            "local" | "local_uninit" | "local_atomics" => (Form::Local, 1),
-            _ => return None,
-        },
+        }
     })
 }
 
@@ -71,13 +71,19 @@ impl Lowering {
         match name.as_str() {
             "each" => return self.phase(call).map(Some),
             "barrier" => {
-                return error(method, "each phase ends in a barrier; end this `each` and start another");
+                return error(
+                    method,
+                    "each phase ends in a barrier; end this `each` and start another",
+                );
             }
             _ => {}
         }
         let Some((form, arity)) = signature(&name) else { return Ok(None) };
         if args.len() != arity {
-            return error(method, format!("`{name}` takes {arity} argument(s); see docs/kernels.md"));
+            return error(
+                method,
+                format!("`{name}` takes {arity} argument(s); see docs/kernels.md"),
+            );
         }
         self.unsafe_calls += usize::from(UNSAFE_METHODS.contains(&name.as_str()));
         let generics = match (form, turbofish.as_ref().map(|list| &list.args)) {
@@ -158,13 +164,17 @@ impl Lowering {
     fn phase(&mut self, call: &syn::ExprMethodCall) -> Result<Node> {
         let (members, span) = (self.members(call)?, call.method.span());
         let closure = match call.args.first().map(ungrouped) {
-            Some(Expr::Closure(closure)) if call.args.len() == 1 && closure.inputs.len() == 1 => closure,
+            Some(Expr::Closure(closure)) if call.args.len() == 1 && closure.inputs.len() == 1 => {
+                closure
+            }
             _ => return error(&call.method, "write a phase as `group.each(|item| ..)`"),
         };
         let (item, mut statements) = (hidden("item", span), Vec::new());
         let value = Some(Kind::Name(item.to_token_stream()).at(span));
         match &closure.inputs[0] {
-            syn::Pat::Type(typed) => self.bind(&typed.pat, Some(&typed.ty), value, &mut statements)?,
+            syn::Pat::Type(typed) => {
+                self.bind(&typed.pat, Some(&typed.ty), value, &mut statements)?
+            }
             pattern => self.bind(pattern, None, value, &mut statements)?,
         }
         // No jump leaves a phase, and `return` ends it for one item.
@@ -177,7 +187,8 @@ impl Lowering {
             syn::ReturnType::Default => quote!(_),
             syn::ReturnType::Type(_, ty) => ty.to_token_stream(),
         };
-        let callee = function("each", PathArguments::AngleBracketed(parse_quote!(::<#result>)), span);
+        let callee =
+            function("each", PathArguments::AngleBracketed(parse_quote!(::<#result>)), span);
         Ok(Kind::Call(callee, vec![members, Kind::Phase(item, body).at(span)]).at(span))
     }
 }

@@ -168,7 +168,8 @@ mod tests {
                 for (extent, rank) in
                     [([columns, 1, 1], 1), ([columns, rows, 1], 2), ([columns, 5, rows], 3)]
                 {
-                    let (grid, block) = cover(extent, rank, Blocks { group: None, most: Some(most) });
+                    let (grid, block) =
+                        cover(extent, rank, Blocks { group: None, most: Some(most) });
                     assert!((1..=most).contains(&grid.map(u64::from).iter().product()), "{grid:?}");
                     assert_eq!(block.iter().product::<u32>(), 256);
                     assert!(rank > 1 || block[1] == 1);

@@ -20,7 +20,8 @@ impl Team {
     pub(super) fn preamble(&self) -> String {
         let mut text = String::new();
         if let Some(([a, b, c], _)) = self.group {
-            text += &format!("#define AB_GROUP {{{a}, {b}, {c}}}\n#define AB_THREADS {}\n", a * b * c);
+            text +=
+                &format!("#define AB_GROUP {{{a}, {b}, {c}}}\n#define AB_THREADS {}\n", a * b * c);
         } else {
             text += "#define AB_THREADS 256\n";
         }
@@ -55,7 +56,8 @@ impl Team {
             );
             stores += &format!("    *ab_global<{ty}>(record[{}]) = totals.at{at};\n", total.word);
         }
-        let identities: Vec<_> = self.totals.iter().map(|it| types.constant(&it.identity)).collect();
+        let identities: Vec<_> =
+            self.totals.iter().map(|it| types.constant(&it.identity)).collect();
         format!(
             "{text}struct AbTotals {{{fields} }};\n\
              AB_FN AbTotals ab_identities() {{ return {{{identities}}}; }}\n\

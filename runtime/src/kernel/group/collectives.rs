@@ -66,9 +66,8 @@ impl Tracer {
             return self.verbatim(format!("{call};"), operands);
         }
         let result = self.unassigned("");
-        let body = self.block(|| {
-            self.assign(self.verbatim(format!("if (!{call}) $FAIL"), operands), result)
-        });
+        let body = self
+            .block(|| self.assign(self.verbatim(format!("if (!{call}) $FAIL"), operands), result));
         self.push(Statement::Guarded(body));
         self.freeze(result)
     }

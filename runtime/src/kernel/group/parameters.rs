@@ -4,13 +4,13 @@ use std::array;
 use std::cell::UnsafeCell;
 
 use super::{Group, Item, Members};
+use crate::device_fn;
 use crate::kernel::builder::{Value, constant};
 use crate::kernel::call::KernelCall;
 use crate::kernel::ir::Operand;
 use crate::kernel::parameter::{OwnElement, Parameter};
 use crate::kernel::record::{HostRecord, TracedRecord};
 use crate::kernel::tracer::Traced;
-use crate::device_fn;
 
 /// The `Group` parameter. In a kernel that has one, a *position* is that of a group.
 #[derive(Debug)]
@@ -55,8 +55,8 @@ unsafe impl<const A: usize, const B: usize, const C: usize, const N: usize> Para
         let (id, range) = (padded(record.position.clone(), 0), padded(record.extent(), 1));
         let index = tracer.verbatim::<usize>("$R = ab_thread();", Vec::new());
         let placed = place::trace::<A, B, C>(tracer, id, range, index);
-        let [groups, local, global, in_range] =
-            ["0", "1", "2", "3"].map(|part| tracer.operand(tracer.part::<_, ()>(placed, part).id()));
+        let [groups, local, global, in_range] = ["0", "1", "2", "3"]
+            .map(|part| tracer.operand(tracer.part::<_, ()>(placed, part).id()));
         let parts = vec![tracer.operand(index.id()), local, global.clone(), in_range.clone()];
         let item = tracer.operand(tracer.assemble::<Item>(parts).id());
         let mut builder = tracer.builder.borrow_mut();
