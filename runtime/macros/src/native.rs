@@ -121,7 +121,8 @@ fn statement(statement: &Statement) -> TokenStream {
             quote!(_ = #node;)
         }
         Statement::Item(item) => item.clone(),
-        Statement::Check(check) => quote!(#[allow(unused)] { #check };),
+        // What the check moves is still there afterwards, since control never comes back from it.
+        Statement::Check(check) => quote!(#[allow(unused)] { if false { #check loop {} } };),
     }
 }
 
