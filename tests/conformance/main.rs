@@ -8,6 +8,7 @@
 //! | `ANABRANCH_TEST_SEED=N` | Runs only the random programs of that seed. |
 
 mod arithmetic;
+mod atomics;
 mod bad_input;
 mod batches;
 mod device_failures;
@@ -15,14 +16,17 @@ mod dump;
 mod exit;
 mod failures;
 mod foreign;
+mod groups;
 mod growth;
 mod hangs;
 mod interop;
 mod kernel_cache;
+mod library;
 mod linalg;
 mod native;
 mod needless_work;
 mod random;
+mod reductions;
 mod replay;
 mod results;
 mod settings;
