@@ -6,8 +6,10 @@ use crate::contender::Target::{Speed, Time};
 use crate::contender::{Baseline, Contender, Group, Target, keyword};
 use crate::program::{Program, SMALL, Step};
 use crate::subject::Probe;
+use crate::workloads::cg::Cg;
 use crate::workloads::cholesky::Cholesky;
 use crate::workloads::pipeline::HostMemory;
+use crate::workloads::primitives::Primitive;
 use crate::workloads::{classic, loops, varied};
 
 const STREAMS: Baseline = Baseline::Only(Contender::Streams);
@@ -21,6 +23,8 @@ pub(crate) enum Workload {
     Program(Box<dyn Fn() -> Program>),
     Pipeline(HostMemory),
     Cholesky(Cholesky),
+    Cg(Cg),
+    Primitive(Primitive),
     Probe(Probe),
 }
 
@@ -59,6 +63,7 @@ pub(crate) fn all() -> Vec<Case> {
         real_loops(),
         varied_programs(),
         cholesky(),
+        library(),
         sweep(),
         cpu(),
         probes(),
@@ -156,6 +161,23 @@ fn cholesky() -> Vec<Case> {
             .target(Speed(1.0, Baseline::Cudastf)),
         factorisation(Group::Cholesky, "cholesky-32768", LARGE_TILES)
             .target(Speed(1.0, Baseline::Only(Contender::Cusolver))),
+    ]
+}
+
+fn library() -> Vec<Case> {
+    let cg = |side, iterations| {
+        Case::new(Group::Cg, &format!("cg-{side}"), Workload::Cg(Cg { side, iterations }))
+    };
+    let primitive = |group, it: Primitive| Case::new(group, it.name(), Workload::Primitive(it));
+    let near_cub = Speed(0.9, Baseline::Only(Contender::Cub));
+    vec![
+        cg(256, 1000).checksum(1.533_082_198_934e8).target(Speed(2.0, STREAMS)),
+        cg(4096, 50).checksum(6.161_127_724_41e11).target(Speed(1.0, STREAMS)),
+        primitive(Group::Primitives, Primitive::Reduce).checksum(767_868_928).target(near_cub),
+        primitive(Group::Primitives, Primitive::Scan).checksum(81_174_528).target(near_cub),
+        primitive(Group::Transpose, Primitive::Transpose)
+            .checksum(1_095_087_360)
+            .target(Speed(0.8, Baseline::Only(Contender::DeviceCopy))),
     ]
 }
 

@@ -1,4 +1,5 @@
-//! Compares anabranch with hand-written CUDA streams, CUDASTF, OpenMP and rayon, and prints Markdown.
+//! Compares anabranch with hand-written CUDA streams, CUDASTF, NVIDIA's libraries, OpenMP and rayon,
+//! and prints Markdown.
 //!
 //! A workload is data (`program`, `workloads`) that each contender interprets (`subject`, `by_hand`,
 //! `plain`, and the C++ programs in `../peers`). Contenders run in child processes (`session`,
@@ -32,7 +33,7 @@ const ENVIRONMENT: &str = "\
 Environment:
   ANABRANCH_DEVICE       cpu or cuda. Peers use the first GPU that CUDA_VISIBLE_DEVICES shows.
   CCCL_INCLUDE_DIR       CCCL's headers, to build the CUDASTF peer with the nvcc on PATH.
-  ANABRANCH_BENCH_PEERS  A folder of peers that are built already: cudastf, openmp.
+  ANABRANCH_BENCH_PEERS  A folder of peers that are built already: cub, cudastf, openmp.
 
 The run fails on a wrong checksum, or if anabranch fails a case. A missed target does not fail it.";
 

@@ -17,8 +17,9 @@ const PREBUILT: &str = "ANABRANCH_BENCH_PEERS";
 const CCCL_INCLUDE: &str = "CCCL_INCLUDE_DIR";
 
 /// Embedded, so that the benchmark runs away from its checkout.
-const SOURCES: [(&str, &str); 7] = [
+const SOURCES: [(&str, &str); 8] = [
     ("cholesky.cuh", include_str!("../peers/cholesky.cuh")),
+    ("cub.cu", include_str!("../peers/cub.cu")),
     ("cudastf.cu", include_str!("../peers/cudastf.cu")),
     ("cudastf_cholesky.cuh", include_str!("../peers/cudastf_cholesky.cuh")),
     ("kernels.cuh", include_str!("../peers/kernels.cuh")),
@@ -42,6 +43,18 @@ pub(crate) fn cudastf() -> Result<PathBuf> {
         ]);
         nvcc.args(["-arch=native", "cudastf.cu", "-lcuda", "-lcublas", "-lcusolver", "-I"])
             .arg(std::path::absolute(include)?);
+        Ok(nvcc)
+    })
+}
+
+/// With the CUB of `CCCL_INCLUDE`, or else that of the toolkit.
+pub(crate) fn cub() -> Result<PathBuf> {
+    locate("cub", || {
+        let mut nvcc = Command::new("nvcc");
+        nvcc.args(["-O3", "-DNDEBUG", "-std=c++17", "-arch=native", "cub.cu"]);
+        if let Some(include) = env::var_os(CCCL_INCLUDE) {
+            nvcc.arg("-I").arg(std::path::absolute(include)?);
+        }
         Ok(nvcc)
     })
 }
@@ -93,7 +106,8 @@ pub(crate) fn job(case: &Case, folder: &Path) -> Result<String> {
         }
         Workload::Pipeline(_) => Ok("pipeline".to_owned()),
         Workload::Cholesky(it) => Ok(format!("cholesky:{}/{}", it.order, it.side)),
-        Workload::Probe(_) => bail!("{} has no peer", case.name),
+        Workload::Primitive(it) => Ok(it.name().to_owned()),
+        Workload::Cg(_) | Workload::Probe(_) => bail!("{} has no peer in C++", case.name),
     }
 }
 

@@ -93,6 +93,7 @@ impl Entrant {
         let (executable, arguments, is_foreign) = match contender {
             Contender::CudastfStream => (peers::cudastf()?, vec!["stream".to_owned()], true),
             Contender::CudastfGraph => (peers::cudastf()?, vec!["graph".to_owned()], true),
+            Contender::Cub | Contender::DeviceCopy => (peers::cub()?, Vec::new(), true),
             Contender::Openmp => (peers::openmp()?, Vec::new(), true),
             _ => (std::env::current_exe()?, vec!["--worker".to_owned(), keyword(contender)], false),
         };

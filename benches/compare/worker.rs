@@ -65,6 +65,8 @@ impl Worker {
             (Anabranch, Workload::Program(make)) => subject::measure_program(&make()),
             (Anabranch, Workload::Pipeline(memory)) => subject::measure_pipeline(*memory),
             (Anabranch, &Workload::Cholesky(it)) => subject::measure_cholesky(it),
+            (Anabranch, &Workload::Cg(it)) => subject::measure_cg(it),
+            (Anabranch, &Workload::Primitive(it)) => subject::measure_primitive(it),
             (Anabranch, Workload::Probe(probe)) => probe.measure(),
             (Streams, Workload::Program(make)) => {
                 // On fewer streams than the stencil has columns, efficiency could never pass a half.
@@ -75,6 +77,7 @@ impl Worker {
             (Streams, Workload::Pipeline(memory)) => {
                 by_hand::measure_pipeline(self.gpu()?, *memory)
             }
+            (Streams, &Workload::Cg(it)) => by_hand::measure_cg(self.gpu()?, it),
             (Graph, Workload::Program(make)) => by_hand::measure_graph(self.gpu()?, &make()),
             (Streams, &Workload::Cholesky(it)) => {
                 by_hand::measure_cholesky_streams(self.gpu()?, it)

@@ -12,6 +12,7 @@ use crate::program::Kernel;
 const SOURCE: &str = concat!(
     include_str!("../../peers/ticks.h"),
     include_str!("../../peers/kernels.cuh"),
+    include_str!("../../peers/cg.cuh"),
     include_str!("../../peers/cholesky.cuh"),
 );
 

@@ -2,6 +2,7 @@
 //! memory laid out and the schedule worked out before the clock starts.
 
 mod arena;
+mod cg;
 mod cholesky;
 mod driver;
 mod graph;
@@ -11,6 +12,7 @@ mod pipeline;
 mod schedule;
 mod streams;
 
+pub(crate) use cg::measure_cg;
 pub(crate) use cholesky::{measure_cholesky_graph, measure_cholesky_streams, measure_cusolver};
 pub(crate) use driver::{Context, Gpu, MOST_STREAMS};
 pub(crate) use graph::measure_graph;

@@ -19,7 +19,7 @@ use crate::checksum::{Checksum, SUM_TOLERANCE};
 use crate::contender::{Baseline, Contender, Group, Target};
 use crate::method::{Sample, median};
 use crate::plain;
-use crate::workloads::cholesky;
+use crate::workloads::{cg, cholesky, primitives};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Machine {
@@ -97,18 +97,22 @@ impl Row {
             work: 0,
             targets: case.targets.clone(),
             expected: None,
-            tolerance: SUM_TOLERANCE,
+            tolerance: 0.0,
             outcomes: BTreeMap::new(),
         };
-        if let Workload::Program(make) = &case.workload {
-            let program = make();
-            row.tasks = Some(program.launches_of(0).count());
-            row.work = program.launches_of(0).next().map_or(0, |launch| launch.work);
-            row.expected = plain::reference(&program)?;
-            row.tolerance = if program.sums_last_buffer { SUM_TOLERANCE } else { 0.0 };
-        }
-        if let Workload::Cholesky(_) = case.workload {
-            row.tolerance = cholesky::TOLERANCE;
+        match &case.workload {
+            Workload::Program(make) => {
+                let program = make();
+                row.tasks = Some(program.launches_of(0).count());
+                row.work = program.launches_of(0).next().map_or(0, |launch| launch.work);
+                row.expected = plain::reference(&program)?;
+                row.tolerance = if program.sums_last_buffer { SUM_TOLERANCE } else { 0.0 };
+            }
+            Workload::Pipeline(_) => row.tolerance = SUM_TOLERANCE,
+            Workload::Cholesky(_) => row.tolerance = cholesky::TOLERANCE,
+            Workload::Cg(it) => (row.tasks, row.tolerance) = (Some(it.launches()), cg::TOLERANCE),
+            Workload::Primitive(_) => row.tasks = Some(primitives::REPEATS),
+            Workload::Probe(_) => {}
         }
         if let Some(data) = case.checksum {
             let reads = row.expected.map_or(0, |reference| reference.reads);

@@ -3,6 +3,7 @@
 mod cholesky;
 mod interpreter;
 mod kernels;
+mod library;
 mod pipeline;
 mod probes;
 
@@ -12,6 +13,7 @@ use anyhow::Result;
 
 pub(crate) use cholesky::measure_cholesky;
 pub(crate) use interpreter::measure_program;
+pub(crate) use library::{measure_cg, measure_primitive};
 pub(crate) use pipeline::measure_pipeline;
 pub(crate) use probes::{Probe, time_first_result};
 

@@ -1,9 +1,11 @@
 //! The programs that are measured, and the random draws that the irregular ones are made of.
 
+pub(crate) mod cg;
 pub(crate) mod cholesky;
 pub(crate) mod classic;
 pub(crate) mod loops;
 pub(crate) mod pipeline;
+pub(crate) mod primitives;
 pub(crate) mod varied;
 
 use std::ops::Range;

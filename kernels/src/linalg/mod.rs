@@ -2,7 +2,7 @@
 //!
 //! Each function is the action of one command, and takes the arguments of its BLAS or LAPACK
 //! namesake. Matrices are row-major, and may be slices of a larger one. A command whose extents do
-//! not fit together is refused.
+//! not fit together is refused. Each function names its command, so call `Handler::name` after it.
 //!
 //! ```
 //! use anabranch::prelude::*;

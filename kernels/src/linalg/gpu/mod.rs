@@ -32,3 +32,12 @@ fn int(length: usize) -> NativeResult<c_int> {
         |_| format!("a row or column of {length} elements is over the limit of 2^31 - 1");
     Ok(length.try_into().map_err(too_long)?)
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_missing_library_is_an_error_with_advice() {
+        let error = super::require("cuNONE", &["libcunone.so.13"]).unwrap_err().to_string();
+        assert!(error.contains("libcunone.so.13") && error.contains("CUDA_HOME"), "{error}");
+    }
+}
