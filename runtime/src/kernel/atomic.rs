@@ -4,12 +4,12 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use super::abi::Fault;
 use super::call::KernelCall;
-use super::index::Indexable;
+use super::index::Measured;
 use super::number::{Integer, Number};
 use super::operations;
 use super::parameter::{Parameter, Whole};
 use super::record::{HostRecord, TracedRecord};
-use super::scatter::{Cells, Target, UseLoadOrStore, shared_range};
+use super::scatter::{Cells, Target, shared_range};
 use super::teamwork::Effect;
 use super::tracer::{Traced, Tracer, ValueId};
 use super::types::{Type, Typed};

@@ -7,7 +7,8 @@ use super::view::{View, check_bounds};
 /// What a kernel can index.
 #[diagnostic::on_unimplemented(
     message = "a kernel cannot index a `{Self}`",
-    note = "kernels index arrays, slices, `View` and `Id`"
+    note = "kernels index arrays, slices, `View`, `Id`, local memory and `PerItem`; \
+            a `Scatter` has `store`, and an `Atomic` has `load` too"
 )]
 pub trait Indexable {
     /// The type of an index, and of the extent.
@@ -17,6 +18,18 @@ pub trait Indexable {
 
     /// The element at `index`.
     fn checked_element(&self, index: Self::Index) -> Result<&Self::Element, Fault>;
+}
+
+/// What has a `len` or an `extent`.
+#[diagnostic::on_unimplemented(message = "a `{Self}` has no length in a kernel")]
+pub trait Measured {
+    /// The type of that.
+    type Size;
+}
+
+#[diagnostic::do_not_recommend]
+impl<B: Indexable> Measured for B {
+    type Size = B::Index;
 }
 
 /// What a kernel can write through an index.

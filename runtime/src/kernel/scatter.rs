@@ -1,6 +1,5 @@
 //! Writing to any element of a range that all work-items share.
 
-use std::convert::Infallible;
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering};
 
@@ -8,7 +7,7 @@ use bytemuck::Pod;
 
 use super::abi::Fault;
 use super::call::KernelCall;
-use super::index::Indexable;
+use super::index::Measured;
 use super::ir::Operand;
 use super::parameter::{Parameter, Whole};
 use super::record::{HostRecord, TracedRecord};
@@ -116,14 +115,8 @@ macro_rules! shared_range {
             }
         }
 
-        // This is for the size's sake. The element's type keeps `[]` from being of any use.
-        impl<T> Indexable for $name<'_, T, $rank> {
-            type Index = $index;
-            type Element = UseLoadOrStore;
-
-            fn checked_element(&self, _: $index) -> Result<&UseLoadOrStore, Fault> {
-                const { panic!("a kernel cannot index this with `[]`; use `load` or `store`") }
-            }
+        impl<T> Measured for $name<'_, T, $rank> {
+            type Size = $index;
         }
 
         impl<T: $($bounds)*> Target for $name<'_, T, $rank> {
@@ -147,10 +140,6 @@ macro_rules! shared_range {
 pub(super) use shared_range;
 
 shared_range!(Scatter as Scattered where T: [Pod + Typed], is_atomic: false);
-
-/// What `[]` would give for a [`Scatter`] or an [`Atomic`](super::atomic::Atomic).
-#[derive(Debug)]
-pub struct UseLoadOrStore(Infallible);
 
 impl<T, const N: usize> Cells<'_, T, N> {
     #[inline(always)]

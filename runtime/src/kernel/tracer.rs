@@ -8,7 +8,7 @@ use std::marker::PhantomData;
 use std::mem;
 
 use super::builder::{Builder, Value, constant};
-use super::index::Indexable;
+use super::index::{Indexable, Measured};
 use super::ir::{Expression, Label, Operand, Place, Statement};
 use super::number;
 use super::operations::Template;
@@ -194,8 +194,8 @@ impl Tracer {
     }
 
     /// `base.len()` or `base.extent()`.
-    pub fn extent<B: Indexable<Index: Typed>>(&self, base: Traced<B>) -> Traced<B::Index> {
-        self.build(|builder| Value::Fixed(builder.extent(self.value(base.0), B::Index::describe())))
+    pub fn extent<B: Measured<Size: Typed>>(&self, base: Traced<B>) -> Traced<B::Size> {
+        self.build(|builder| Value::Fixed(builder.extent(self.value(base.0), B::Size::describe())))
     }
 
     /// An operator or a method.
