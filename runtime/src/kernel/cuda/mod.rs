@@ -27,6 +27,13 @@ pub(super) fn print(name: &str, program: &Program, team: &Team) -> String {
     )
 }
 
+fn assignment(ty: &Type, variable: &str, value: &str) -> String {
+    match ty {
+        Type::Primitive(_) | Type::Pointer(_) => format!("{variable} = {value};"),
+        _ => format!("ab_assign({variable}, {value});"),
+    }
+}
+
 struct Printer<'a> {
     program: &'a Program,
     types: &'a mut Types,
@@ -80,14 +87,20 @@ impl Printer<'_> {
                 let variable = &self.program.variables[*id];
                 let (name, ty) = (self.variable(*id), self.types.name(&variable.ty));
                 match initial.as_ref().map(|initial| self.expression(initial, &variable.ty)) {
-                    Some(initial) if variable.escapes => format!("{name} = {initial};"),
+                    Some(initial) if variable.escapes => assignment(&variable.ty, &name, &initial),
                     Some(initial) => format!("{ty} {name} = {initial};"),
                     None if variable.escapes => return,
                     None => format!("{ty} {name}{{}};"),
                 }
             }
             Statement::Assign(place, value) => {
-                format!("{} = {};", self.place(place), self.operand(value))
+                let (target, value) = (self.place(place), self.operand(value));
+                let is_variable = place.is_in_root() || place.is_behind_reference();
+                if is_variable {
+                    assignment(&place.ty, &target, &value)
+                } else {
+                    format!("{target} = {value};")
+                }
             }
             Statement::If(condition, then, otherwise) => {
                 let condition = self.operand(condition);
@@ -194,13 +207,16 @@ impl Printer<'_> {
             ("$U", format!("u{}", first.bits)),
             ("$B", first.bits.to_string()),
             ("$W", self.types.name(&wide_type)),
-            ("$f", if first.bits == 32 { "f" } else { "" }.to_owned()),
+            ("$F", format!("f{}", first.bits.max(32))),
+            ("$f", if first.bits <= 32 { "f" } else { "" }.to_owned()),
         ];
         for (mark, replacement) in marks {
             text = text.replace(mark, &replacement);
         }
         if result == (Primitive { class: Class::Signed, bits: 16 }) {
             format!("ab_wrap_i16({text})")
+        } else if result.is_half() {
+            format!("{}({text})", primitive_name(result))
         } else {
             text
         }

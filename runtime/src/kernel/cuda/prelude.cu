@@ -30,6 +30,10 @@ template <class R, class T> AB_FN R ab_from_bits(T bits) {
     return value;
 }
 
+// CUDA 13.0's compiler can loop for ever over arrays and structs that branches within nested loops
+// assign as a whole. Copying their bytes costs the same, and it copes with that.
+template <class T> AB_FN void ab_assign(T& place, const T& value) { memcpy(&place, &value, sizeof value); }
+
 // Says that a record word points into global memory, which spares the generic address lookup.
 template <class T> AB_FN T* ab_global(ab_word address) { return (T*)__cvta_global_to_generic(address); }
 
@@ -77,6 +81,8 @@ template <class T> AB_FN T ab_not(T a) { return (T)~a; }
 AB_FN f32 ab_negate(f32 a) { return -a; }
 AB_FN f64 ab_negate(f64 a) { return -a; }
 template <class T> AB_FN T ab_negate(T a) { return (T)(0 - (u64)a); }
+AB_FN f32 ab_copysign(f32 a, f32 sign) { return copysignf(a, sign); }
+AB_FN f64 ab_copysign(f64 a, f64 sign) { return copysign(a, sign); }
 
 template <class T> AB_FN bool ab_can_divide(T a, T b) {
     return b != 0 && !(AbLimits<T>::is_signed && a == AbLimits<T>::min && b == (T)-1);
