@@ -36,6 +36,23 @@ fn items_know_their_places_at_rank_three() {
     });
 }
 
+/// NVRTC never finished compiling such a choice when it was a plain C++ assignment.
+#[test]
+fn whole_arrays_and_tuples_can_be_chosen_at_rank_two() {
+    #[kernel]
+    fn shift(id: Id<2>, from: View<[f32; 4], 2>, to: &mut [f32; 4]) {
+        let left = [id[0], id[1] - 1];
+        let (row, ends) = if id[1] > 0 { (from[left], (1.0, 2.0)) } else { ([0.0; 4], (0.0, 0.0)) };
+        *to = if id[0] > 0 { row } else { [ends.0, row[1], row[2], ends.1] };
+    }
+    Targets::backends().run(|rig| {
+        let (from, to) =
+            (Buffer::from_vec([2, 2], vec![[7.0; 4]; 4]).unwrap(), Buffer::zeroed([2, 2]));
+        rig.queue.submit(|h| h.parallel_for([2, 2], shift(h.read(&from), h.write(&to))));
+        assert_eq!(read(&to), [[0.0; 4], [1.0, 7.0, 7.0, 2.0], [0.0; 4], [7.0; 4]]);
+    });
+}
+
 #[kernel]
 fn collect<const ITEMS: usize>(group: &mut Group<ITEMS>, x: &i32, results: &mut [i32; 8]) {
     let values = group.each(|_| *x);

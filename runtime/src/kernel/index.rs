@@ -7,7 +7,8 @@ use super::view::{View, check_bounds};
 /// What a kernel can index.
 #[diagnostic::on_unimplemented(
     message = "a kernel cannot index a `{Self}`",
-    note = "kernels index arrays, slices, `View` and `Id`"
+    note = "kernels index arrays, slices, `View`, `Id`, local memory and `PerItem`; \
+            a `Scatter` has `store`, and an `Atomic` has `load` too"
 )]
 pub trait Indexable {
     /// The type of an index, and of the extent.
@@ -17,9 +18,34 @@ pub trait Indexable {
 
     /// The element at `index`.
     fn checked_element(&self, index: Self::Index) -> Result<&Self::Element, Fault>;
+
+    /// The same for writing. Where that is not allowed, rustc still finds this and gives advice.
+    #[inline(always)]
+    fn written_element(&mut self, index: Self::Index) -> Result<&mut Self::Element, Fault>
+    where
+        Self: IndexableMut,
+    {
+        self.checked_element_mut(index)
+    }
+}
+
+/// What has a `len` or an `extent`.
+#[diagnostic::on_unimplemented(message = "a `{Self}` has no length in a kernel")]
+pub trait Measured {
+    /// The type of that.
+    type Size;
+}
+
+#[diagnostic::do_not_recommend]
+impl<B: Indexable> Measured for B {
+    type Size = B::Index;
 }
 
 /// What a kernel can write through an index.
+#[diagnostic::on_unimplemented(
+    message = "a kernel cannot write to the elements of a `{Self}`",
+    note = "slices and views are read-only; take `&mut T`, which is the work-item's own element"
+)]
 pub trait IndexableMut: Indexable {
     /// The element at `index`.
     fn checked_element_mut(&mut self, index: Self::Index) -> Result<&mut Self::Element, Fault>;

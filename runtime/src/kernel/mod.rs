@@ -5,6 +5,7 @@
 //! [`ir`] that [`cuda`] prints. [`parameter`] carries the arguments to both.
 
 pub(crate) mod abi;
+mod advice;
 mod atomic;
 mod builder;
 pub(crate) mod builtin;
@@ -12,7 +13,9 @@ mod call;
 mod cuda;
 mod definition;
 mod group;
+mod halves;
 mod host;
+mod hyperbolic;
 mod id;
 mod index;
 mod ir;
@@ -95,6 +98,8 @@ pub(crate) mod exports {
     pub use anabranch_macros::operator;
 
     pub use super::atomic::{Atomic, AtomicNumber};
+    pub use half::{self, bf16, f16};
+
     pub use super::call::KernelCall;
     pub use super::group::{Group, Item, Local, LocalAtomics, PerItem, SUB_GROUP_ITEMS};
     pub use super::id::Id;
@@ -109,6 +114,7 @@ pub(crate) mod exports {
     #[doc(hidden)]
     pub mod __private {
         pub use crate::kernel::abi::{Fault, RunOnHost};
+        pub use crate::kernel::advice::{Marked, require_device_fn, require_passable};
         pub use crate::kernel::atomic::AtomicRange;
         pub use crate::kernel::definition::{Kernel, call};
         pub use crate::kernel::group::{GroupOf, Tile, Tiled};
@@ -120,7 +126,7 @@ pub(crate) mod exports {
         pub use crate::kernel::reduction::Reduced;
         pub use crate::kernel::scatter::Scattered;
         pub use crate::kernel::tracer::{Traced, Tracer};
-        pub use crate::kernel::types::{Constant, Type, Typed};
+        pub use crate::kernel::types::{Constant, HasField, Type, Typed, field_key};
         pub use crate::kernel::view::or_panic;
     }
 }

@@ -8,11 +8,11 @@ use std::marker::PhantomData;
 use std::mem;
 
 use super::builder::{Builder, Value, constant};
-use super::index::Indexable;
+use super::index::{Indexable, Measured};
 use super::ir::{Expression, Label, Operand, Place, Statement};
 use super::number;
 use super::operations::Template;
-use super::types::{DeviceType, Type, Typed};
+use super::types::{DeviceType, HasField, Type, Typed};
 
 /// Records what one kernel does.
 #[derive(Debug, Default)]
@@ -183,7 +183,12 @@ impl Tracer {
     }
 
     /// `base.name`.
-    pub fn field<B, F>(&self, base: Traced<B>, name: &str, _probe: fn(&B) -> &F) -> Traced<F> {
+    pub fn field<const KEY: u64, B: HasField<KEY, F>, F>(
+        &self,
+        base: Traced<B>,
+        name: &str,
+        _probe: fn(&B) -> &F,
+    ) -> Traced<F> {
         self.build(|builder| Value::Place(builder.field(self.value(base.0), name)))
     }
 
@@ -194,8 +199,8 @@ impl Tracer {
     }
 
     /// `base.len()` or `base.extent()`.
-    pub fn extent<B: Indexable<Index: Typed>>(&self, base: Traced<B>) -> Traced<B::Index> {
-        self.build(|builder| Value::Fixed(builder.extent(self.value(base.0), B::Index::describe())))
+    pub fn extent<B: Measured<Size: Typed>>(&self, base: Traced<B>) -> Traced<B::Size> {
+        self.build(|builder| Value::Fixed(builder.extent(self.value(base.0), B::Size::describe())))
     }
 
     /// An operator or a method.

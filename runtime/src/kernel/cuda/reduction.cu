@@ -7,8 +7,9 @@
 // Each word in a slot holds 32 bits of a total and a bit that says so. It is therefore valid by
 // itself, which spares the fence and the counter that would double the time of a small launch.
 //
-// Blocks start in order, so the others wait only for a block that is running. It waits for a slot
-// only while every slot belongs to another launch, and it is the only one to wait for later blocks.
+// GPUs start blocks in the order of their indices. CUDA does not promise that, but CUB's scan relies
+// on it too. So the others wait only for a block that is running. That one waits for a slot only
+// while every slot belongs to another launch, and it alone waits for later blocks.
 
 constexpr unsigned AB_SLOTS = 32, AB_TOTAL_WORDS = sizeof(AbWords<AbTotals>) / 4;
 
