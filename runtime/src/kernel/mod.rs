@@ -6,11 +6,13 @@
 
 pub(crate) mod abi;
 mod advice;
+mod atomic;
 mod builder;
 pub(crate) mod builtin;
 mod call;
 mod cuda;
 mod definition;
+mod group;
 mod halves;
 mod host;
 mod hyperbolic;
@@ -18,11 +20,17 @@ mod id;
 mod index;
 mod ir;
 mod loop_words;
+pub mod method;
 mod number;
 pub mod operations;
+mod operator;
 mod parameter;
 pub(crate) mod program;
 mod record;
+mod reduction;
+mod scatter;
+mod shares;
+mod teamwork;
 #[cfg(test)]
 mod tests;
 mod tracer;
@@ -30,6 +38,7 @@ mod types;
 mod view;
 
 pub(crate) use call::Binding;
+pub(crate) use group::MAX_GROUP_ITEMS;
 
 /// The language's public names, re-exported at the crate root.
 pub(crate) mod exports {
@@ -67,12 +76,37 @@ pub(crate) mod exports {
     /// ```
     ///
     pub use anabranch_macros::kernel;
+    /// An operator for reductions and scans.
+    ///
+    /// ```
+    /// use anabranch::prelude::*;
+    ///
+    /// #[operator(identity = 0)]
+    /// fn gcd(mut a: u32, mut b: u32) -> u32 {
+    ///     while b != 0 {
+    ///         (a, b) = (b, a % b);
+    ///     }
+    ///     a
+    /// }
+    ///
+    /// #[kernel]
+    /// fn common_divisor(x: &u32, divisor: Reduction<u32, gcd>) {
+    ///     divisor.combine(*x);
+    /// }
+    /// ```
+    ///
+    pub use anabranch_macros::operator;
 
+    pub use super::atomic::{Atomic, AtomicNumber};
     pub use half::{self, bf16, f16};
 
     pub use super::call::KernelCall;
+    pub use super::group::{Group, Item, Local, LocalAtomics, PerItem, SUB_GROUP_ITEMS};
     pub use super::id::Id;
     pub use super::number::{Float, Integer, Number};
+    pub use super::operator::{Max, Min, Operator, Product, Sum};
+    pub use super::reduction::Reduction;
+    pub use super::scatter::Scatter;
     pub use super::types::DeviceType;
     pub use super::view::{View, ViewMut};
 
@@ -81,11 +115,16 @@ pub(crate) mod exports {
     pub mod __private {
         pub use crate::kernel::abi::{Fault, RunOnHost};
         pub use crate::kernel::advice::{Marked, require_device_fn, require_passable};
+        pub use crate::kernel::atomic::AtomicRange;
         pub use crate::kernel::definition::{Kernel, call};
+        pub use crate::kernel::group::{GroupOf, Tile, Tiled};
         pub use crate::kernel::index::{Indexable, IndexableMut};
+        pub use crate::kernel::method;
         pub use crate::kernel::number::scalar;
         pub use crate::kernel::operations::{self, divide};
         pub use crate::kernel::parameter::{Own, OwnMut, Parameter, Slice, Value, Whole};
+        pub use crate::kernel::reduction::Reduced;
+        pub use crate::kernel::scatter::Scattered;
         pub use crate::kernel::tracer::{Traced, Tracer};
         pub use crate::kernel::types::{Constant, HasField, Type, Typed, field_key};
         pub use crate::kernel::view::or_panic;

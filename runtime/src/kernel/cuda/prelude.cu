@@ -30,6 +30,10 @@ template <class R, class T> AB_FN R ab_from_bits(T bits) {
     return value;
 }
 
+// CUDA 13.0's compiler can loop for ever over arrays and structs that branches within nested loops
+// assign as a whole. Copying their bytes costs the same, and it copes with that.
+template <class T> AB_FN void ab_assign(T& place, const T& value) { memcpy(&place, &value, sizeof value); }
+
 // Says that a record word points into global memory, which spares the generic address lookup.
 template <class T> AB_FN T* ab_global(ab_word address) { return (T*)__cvta_global_to_generic(address); }
 
