@@ -42,10 +42,11 @@ pub fn redirect(rr: &[f64], rr_next: &[f64], r: &f64, p: &mut f64) {
     *p = r + ratio(rr_next[0], rr[0]) * *p;
 }
 
-/// Once the residual is zero, further iterations must change nothing.
+/// Once the residual is zero, further iterations must change nothing. A branch round the division
+/// would make the load of the dividend wait for that of the divisor.
 #[device_fn]
 fn ratio(dividend: f64, divisor: f64) -> f64 {
-    if divisor == 0.0 { 0.0 } else { dividend / divisor }
+    dividend / if divisor == 0.0 { f64::INFINITY } else { divisor }
 }
 
 #[kernel]

@@ -41,7 +41,7 @@ pub fn reduce_with<O: Operator<T>, T: Number, const EACH: usize>(
         x: &[T],
         result: Reduction<T, O>,
     ) {
-        let values = load_strided::<T, EACH>(x, first_element::<EACH>(id), STRIP, O::identity());
+        let values = load_strided::<T, EACH, STRIP>(x, first_element::<EACH>(id), O::identity());
         let mut total = values[0];
         for k in 1..EACH {
             total = O::combine(total, values[k]);
@@ -59,8 +59,8 @@ pub fn dot<T: Number>(queue: &Queue, x: &Buffer<T>, y: &Buffer<T>, result: &Buff
     const EACH: usize = 8;
     #[kernel]
     fn dot<T: Number>(id: Id<1>, x: &[T], y: &[T], result: Reduction<T, Sum>) {
-        let xs = load_strided::<T, EACH>(x, first_element::<EACH>(id), STRIP, T::ZERO);
-        let ys = load_strided::<T, EACH>(y, first_element::<EACH>(id), STRIP, T::ZERO);
+        let xs = load_strided::<T, EACH, STRIP>(x, first_element::<EACH>(id), T::ZERO);
+        let ys = load_strided::<T, EACH, STRIP>(y, first_element::<EACH>(id), T::ZERO);
         let mut total = T::ZERO;
         for k in 0..EACH {
             total += xs[k] * ys[k];
@@ -82,19 +82,24 @@ fn first_element<const EACH: usize>(id: Id<1>) -> usize {
     id[0] / STRIP * STRIP * EACH + id[0] % STRIP
 }
 
-/// The elements from `first` on that lie `stride` apart, with `filler` for those beyond the end.
+/// The elements from `first` on that lie `STRIDE` apart, with `filler` for those beyond the end.
 #[device_fn]
-pub(crate) fn load_strided<T: Number, const EACH: usize>(
+pub(crate) fn load_strided<T: Number, const EACH: usize, const STRIDE: usize>(
     x: &[T],
     first: usize,
-    stride: usize,
     filler: T,
 ) -> [T; EACH] {
     let mut values = [filler; EACH];
-    for k in 0..EACH {
-        let at = first + k * stride;
-        if at < x.len() {
-            values[k] = x[at];
+    if x.len().saturating_sub(first) > (EACH - 1) * STRIDE {
+        for k in 0..EACH {
+            // SAFETY: the last of these is in bounds.
+            values[k] = unsafe { x.read_unchecked(first + k * STRIDE) };
+        }
+    } else {
+        for k in 0..EACH {
+            if first + k * STRIDE < x.len() {
+                values[k] = x[first + k * STRIDE];
+            }
         }
     }
     values

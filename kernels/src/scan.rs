@@ -115,16 +115,17 @@ fn scan_tiles<
     // SAFETY: the next phase writes every element.
     let staged = unsafe { group.local_uninit::<T>(ITEMS * EACH) };
     group.each(|item| {
-        let values = load_strided::<T, EACH>(x, first + item.index(), ITEMS, O::identity());
+        let values = load_strided::<T, EACH, ITEMS>(x, first + item.index(), O::identity());
         for k in 0..EACH {
-            // SAFETY: no other item has this index modulo `ITEMS`.
-            unsafe { staged.write(k * ITEMS + item.index(), values[k]) };
+            // SAFETY: it is in the tile, and no other item has this index modulo `ITEMS`.
+            unsafe { staged.write_unchecked(k * ITEMS + item.index(), values[k]) };
         }
     });
     let runs = group.each(|item| {
         let mut total = O::identity();
         for k in 0..EACH {
-            total = O::combine(total, staged[item.index() * EACH + k]);
+            // SAFETY: the items' runs make up the tile.
+            total = O::combine(total, unsafe { staged.read_unchecked(item.index() * EACH + k) });
         }
         total
     });
@@ -139,18 +140,26 @@ fn scan_tiles<
         let mut before = O::combine(tiles_before, runs_before[item]);
         for k in 0..EACH {
             let at = item.index() * EACH + k;
-            let after = O::combine(before, staged[at]);
             // SAFETY: the element is in this item's own run.
-            unsafe { staged.write(at, if INCLUSIVE { after } else { before }) };
-            before = after;
+            unsafe {
+                let after = O::combine(before, staged.read_unchecked(at));
+                staged.write_unchecked(at, if INCLUSIVE { after } else { before });
+                before = after;
+            }
         }
     });
     group.each(|item| {
-        for k in 0..EACH {
-            let at = k * ITEMS + item.index();
-            if first + at < result.len() {
+        let len = result.len().saturating_sub(first);
+        if len < ITEMS * EACH {
+            for at in (item.index()..len).step_by(ITEMS) {
                 result.store(first + at, staged[at]);
             }
+            return;
+        }
+        for k in 0..EACH {
+            let at = k * ITEMS + item.index();
+            // SAFETY: the whole tile is in bounds, and no other group has its ticket.
+            unsafe { result.store_unchecked(first + at, staged.read_unchecked(at)) };
         }
     });
 }

@@ -37,31 +37,46 @@ fn transpose_tiles<T: Number, const SIDE: usize, const ROWS: usize, const EACH: 
     matrix: View<T, 2>,
     result: Scatter<T, 2>,
 ) {
+    let [rows, columns] = matrix.extent();
     let (top, left) = (group.id(0) * SIDE, group.id(1) * SIDE);
+    let (height, width) = (SIDE.min(rows - top), SIDE.min(columns - left));
+    let is_whole = height == SIDE && width == SIDE;
     // The spare element in each row puts the elements of a column into different banks.
-    // SAFETY: the next phase writes all the other elements, and the spare ones are never read.
+    // SAFETY: the second phase reads just the elements that the first writes.
     let tile = unsafe { group.local_uninit::<T>(SIDE * (SIDE + 1)) };
     group.each(|item| {
-        let [rows, columns] = matrix.extent();
-        let (first_row, column) = (item.local_id(0), item.local_id(1));
-        let mut values = [T::ZERO; EACH];
-        for k in 0..EACH {
-            let at = [top + first_row + k * ROWS, left + column];
-            if at[0] < rows && at[1] < columns {
-                values[k] = matrix[at];
+        let (first, j) = (item.local_id(0), item.local_id(1));
+        if is_whole {
+            let mut values = [T::ZERO; EACH];
+            for k in 0..EACH {
+                // SAFETY: the whole tile lies in the matrix.
+                values[k] = unsafe { matrix.read_unchecked([top + first + k * ROWS, left + j]) };
             }
-        }
-        for k in 0..EACH {
-            // SAFETY: no other item has this column and this row modulo `ROWS`.
-            unsafe { tile.write((first_row + k * ROWS) * (SIDE + 1) + column, values[k]) };
+            for k in 0..EACH {
+                // SAFETY: it is in the tile, and no other item has this column and row modulo `ROWS`.
+                unsafe { tile.write_unchecked((first + k * ROWS) * (SIDE + 1) + j, values[k]) };
+            }
+        } else if j < width {
+            for i in (first..height).step_by(ROWS) {
+                // SAFETY: no other item has this column and row modulo `ROWS`.
+                unsafe { tile.write(i * (SIDE + 1) + j, matrix[[top + i, left + j]]) };
+            }
         }
     });
     group.each(|item| {
-        let [rows, columns] = result.extent();
-        for k in 0..EACH {
-            let (row, column) = (item.local_id(0) + k * ROWS, item.local_id(1));
-            if left + row < rows && top + column < columns {
-                result.store([left + row, top + column], tile[column * (SIDE + 1) + row]);
+        let (first, i) = (item.local_id(0), item.local_id(1));
+        if is_whole {
+            for k in 0..EACH {
+                let j = first + k * ROWS;
+                // SAFETY: the caller has checked the result's extent, and each element has one item.
+                unsafe {
+                    let value = tile.read_unchecked(i * (SIDE + 1) + j);
+                    result.store_unchecked([left + j, top + i], value);
+                }
+            }
+        } else if i < height {
+            for j in (first..width).step_by(ROWS) {
+                result.store([left + j, top + i], tile[i * (SIDE + 1) + j]);
             }
         }
     });

@@ -84,8 +84,8 @@ ab_single(const __grid_constant__ AbLaunch launch, const __grid_constant__ AbRec
         ab_word any = record.words[AB_RECORD_WORDS - 1];
         for (int word = 2; word < AB_RECORD_WORDS && word < 64; word += 8) any |= record.words[word];
 #ifdef AB_RESULT_WORD
-        // A reduction's extent may be zero, but its result has an address.
-        any |= record.words[AB_RESULT_WORD];
+        // A reduction's extent may be zero, but its result is never the pool, whose address this fetches.
+        any |= record.words[AB_RESULT_WORD] ^ (ab_word)ab_slot_owners;
 #endif
         if (any) ab_await_predecessors();
     }

@@ -7,6 +7,7 @@ pub use super::group::methods::*;
 pub use super::operator::methods::*;
 pub use super::reduction::methods::*;
 pub use super::scatter::methods::*;
+pub use super::unchecked::methods::*;
 
 use super::number::Number;
 

@@ -35,6 +35,7 @@ mod teamwork;
 mod tests;
 mod tracer;
 mod types;
+mod unchecked;
 mod view;
 
 pub(crate) use call::Binding;

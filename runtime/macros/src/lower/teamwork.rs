@@ -28,28 +28,27 @@ enum Form {
     Local,
 }
 
-const UNSAFE_METHODS: [&str; 3] = ["store_unchecked", "write", "local_uninit"];
+const UNSAFE_METHODS: [&str; 5] =
+    ["local_uninit", "write", "write_unchecked", "read_unchecked", "store_unchecked"];
 
 /// The form of a method, and how many arguments it takes.
 fn signature(method: &str) -> Option<(Form, usize)> {
     Some(match method.strip_prefix("sub_group_").unwrap_or(method) {
         "reduce" | "inclusive_scan" | "exclusive_scan" => (Form::Combining, 1),
         "broadcast" => (Form::Values, 2),
-        _ => {
-            match method {
-                "index" | "is_in_range" | "to_raw_bits" => (Form::Plain, 0),
-                "id" | "groups" | "local_id" | "global_id" | "combine" | "load"
-                | "load_acquire" => (Form::Plain, 1),
-                "store" | "store_release" | "store_unchecked" | "swap" | "write" | "fetch_add"
-                | "fetch_sub" | "fetch_min" | "fetch_max" | "fetch_and" | "fetch_or"
-                | "fetch_xor" => (Form::Plain, 2),
-                "compare_and_swap" => (Form::Plain, 3),
-                "__own_element" | "__own_element_mut" => (Form::Tile, 1),
-                "share" => (Form::Share, 1),
-                "local" | "local_uninit" | "local_atomics" => (Form::Local, 1),
-                _ => return None,
-            }
-        }
+        _ => match method {
+            "index" | "is_in_range" | "to_raw_bits" => (Form::Plain, 0),
+            "id" | "groups" | "local_id" | "global_id" | "combine" | "load" | "load_acquire"
+            | "read_unchecked" => (Form::Plain, 1),
+            "store" | "store_release" | "store_unchecked" | "swap" | "write"
+            | "write_unchecked" | "fetch_add" | "fetch_sub" | "fetch_min" | "fetch_max"
+            | "fetch_and" | "fetch_or" | "fetch_xor" => (Form::Plain, 2),
+            "compare_and_swap" => (Form::Plain, 3),
+            "__own_element" | "__own_element_mut" => (Form::Tile, 1),
+            "share" => (Form::Share, 1),
+            "local" | "local_uninit" | "local_atomics" => (Form::Local, 1),
+            _ => return None,
+        },
     })
 }
 

@@ -12,6 +12,15 @@ AB_FN unsigned ab_thread() {
     return thread;
 }
 
+// The same, read anew for each group. Otherwise the compiler computes every index that follows from
+// it ahead of the loop over groups, and spends up to a hundred registers on keeping them.
+AB_FN unsigned ab_item_index() {
+    unsigned thread;
+    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+    __builtin_assume(thread < AB_THREADS);
+    return thread;
+}
+
 // The threads in this one's warp, which are fewer in the last warp of an odd block.
 AB_FN unsigned ab_lanes() {
     const bool is_full = AB_THREADS % AB_LANES == 0 || ab_thread() / AB_LANES < AB_WARPS - 1;

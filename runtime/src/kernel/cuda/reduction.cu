@@ -19,7 +19,6 @@ __device__ ab_word ab_slots[AB_SLOTS][AB_TOTAL_WORDS][AB_MOST_BLOCKS];
 struct AbReduction {
     ab_word key;
     unsigned block, blocks;
-    ab_word rival;  // who had the first slot that was tried
 
     AB_FN unsigned first_slot() const { return key * 0x9e3779b97f4a7c15ull >> 32 & (AB_SLOTS - 1); }
 
@@ -27,9 +26,14 @@ struct AbReduction {
     AB_FN AbReduction(const ab_word* record)
         : key(record[AB_RESULT_WORD]),
           block((blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x),
-          blocks(gridDim.x * gridDim.y * gridDim.z),
-          rival(0) {
-        if (blocks > 1 && block == 0 && ab_thread() == 0) rival = atomicCAS(&ab_slot_owners[first_slot()], 0, key);
+          blocks(gridDim.x * gridDim.y * gridDim.z) {
+        if (blocks > 1 && block == 0 && ab_thread() == 0) claim(first_slot());
+    }
+
+    // Whether the slot is this launch's, now or from an earlier attempt.
+    AB_FN bool claim(unsigned slot) const {
+        const ab_word owner = atomicCAS(&ab_slot_owners[slot], 0, key);
+        return owner == 0 || owner == key;
     }
 
     AB_FN static AbTotals of_block(const AbTask& task, AbTotals totals) {
@@ -58,8 +62,7 @@ struct AbReduction {
         AbWords<AbTotals> words;
         for (bool complete = false; !complete;) {
 #pragma unroll
-            for (unsigned i = 0; i < AB_TOTAL_WORDS; i++)
-                if (!found[i]) found[i] = atomicExch(&ab_slots[slot][i][block], 0);
+            for (unsigned i = 0; i < AB_TOTAL_WORDS; i++) found[i] |= atomicExch(&ab_slots[slot][i][block], 0);
             complete = true;
 #pragma unroll
             for (unsigned i = 0; i < AB_TOTAL_WORDS; i++) complete &= found[i] != 0, words.at[i] = (u32)found[i];
@@ -71,7 +74,7 @@ struct AbReduction {
         if (block != 0) return hand_in(task, totals);
         unsigned slot = first_slot();
         if (blocks > 1) {
-            while (rival) slot = (slot + 1) % AB_SLOTS, rival = atomicCAS(&ab_slot_owners[slot], 0, key);
+            while (ab_thread() == 0 && !claim(slot)) slot = (slot + 1) % AB_SLOTS;
             slot = ab_broadcast(slot, 0);
 #pragma unroll 1
             for (unsigned other = 1 + ab_thread(); other < blocks; other += AB_THREADS)

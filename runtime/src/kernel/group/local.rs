@@ -24,7 +24,7 @@ use crate::kernel::view::check_bounds;
 ///
 /// Read it as `local[index]`. `unsafe { local.write(index, value) }` checks the index too, and
 /// demands that no other item reads or writes that element in the same phase, and that no
-/// reference to it is alive.
+/// reference to it is alive. `read_unchecked` and `write_unchecked` leave the check out.
 #[derive(Debug)]
 pub struct Local<T>(Vec<UnsafeCell<T>>);
 
@@ -112,6 +112,11 @@ impl Tracer {
         self.assemble(self.operands(&[address.id(), extent, strides]))
     }
 
+    fn write<T>(&self, address: Operand, value: Traced<T>) -> Traced<()> {
+        let operands = vec![address, self.operand(value.id())];
+        self.effect(Effect::Overwrites, || self.verbatim("ab_write($0, $1);", operands))
+    }
+
     fn zeroed_local<T: Typed, V: Typed>(&self, len: Traced<usize>) -> Traced<V> {
         self.local::<T, V>(self.operand(len.id()), "ab_zero<$0>($R); __syncthreads();", &[])
     }
@@ -159,8 +164,15 @@ pub(super) mod methods {
             // SAFETY: the kernel's author vouches that no reference to the element is alive.
             unsafe { element.get().write(value) }
         } |tracer| {
-            let operands = vec![tracer.address(local, index, true), tracer.operand(value.id())];
-            tracer.effect(Effect::Overwrites, || tracer.verbatim("ab_write($0, $1);", operands))
+            tracer.write(tracer.address(local, index, true), value)
+        }
+
+        /// `local.write_unchecked(index, value)`.
+        [unsafe] write_unchecked[T](local: &Local<T>, index: usize, value: T) -> () {
+            // SAFETY: the kernel's author vouches for the index too.
+            unsafe { local.0.get_unchecked(index).get().write(value) }
+        } |tracer| {
+            tracer.write(tracer.address(local, index, false), value)
         }
     }
 }

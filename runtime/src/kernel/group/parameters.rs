@@ -53,7 +53,7 @@ unsafe impl<const A: usize, const B: usize, const C: usize, const N: usize> Para
             tracer.assemble::<[usize; 3]>(axes)
         };
         let (id, range) = (padded(record.position.clone(), 0), padded(record.extent(), 1));
-        let index = tracer.verbatim::<usize>("$R = ab_thread();", Vec::new());
+        let index = tracer.verbatim::<usize>("$R = ab_item_index();", Vec::new());
         let placed = place::trace::<A, B, C>(tracer, id, range, index);
         let [groups, local, global, in_range] = ["0", "1", "2", "3"]
             .map(|part| tracer.operand(tracer.part::<_, ()>(placed, part).id()));
