@@ -13,8 +13,8 @@ pub(crate) type Nanos = u64;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct ClassId(pub(super) u32);
 
-/// Launches between samples. Timing costs a few microseconds, which a long launch does not notice.
-const SAMPLE_LONG_EVERY: u32 = 8;
+/// Launches between samples. Timing costs the device a few microseconds.
+const SAMPLE_LONG_EVERY: u32 = 32;
 const SAMPLE_BRIEF_EVERY: u32 = 512;
 const SMALL_ITEMS: u64 = 8192;
 

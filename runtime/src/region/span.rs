@@ -58,15 +58,29 @@ impl Span {
     /// Both spans must be host memory of equal extent that nothing else is using, bar readers of
     /// `source`.
     pub(crate) unsafe fn copy_from(&self, source: &Self) {
+        // SAFETY: the contracts are the same.
+        unsafe { self.copy_runs(source, usize::MAX) }
+    }
+
+    /// Like [`copy_from`](Self::copy_from), for a destination that will not be read soon.
+    ///
+    /// # Safety
+    /// The same.
+    pub(crate) unsafe fn stream_from(&self, source: &Self) {
+        // SAFETY: the contracts are the same.
+        unsafe { self.copy_runs(source, STREAMING_BYTES) }
+    }
+
+    unsafe fn copy_runs(&self, source: &Self, streaming_bytes: usize) {
         let as_one = self.is_contiguous() && source.is_contiguous();
         for ((to, bytes), (from, _)) in self.runs(as_one).zip(source.runs(as_one)) {
+            let copy = if bytes >= streaming_bytes {
+                streaming::copy
+            } else {
+                std::ptr::copy_nonoverlapping
+            };
             // SAFETY: each run lies within its span, which the caller vouches for.
-            unsafe {
-                match bytes >= STREAMING_BYTES {
-                    true => streaming::copy(from as _, to as _, bytes),
-                    false => std::ptr::copy_nonoverlapping(from as *const u8, to as _, bytes),
-                }
-            }
+            unsafe { copy(from as *const u8, to as *mut u8, bytes) };
         }
     }
 

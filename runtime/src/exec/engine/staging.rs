@@ -88,6 +88,7 @@ impl Engine {
         };
         let staged = self.staging.copies.get_mut(&id).expect("the copy was started");
         staged.block = Some(block);
+        // The device reads the block from the caches, so streaming stores would be slower here.
         // SAFETY: the block is this copy's, and the writers of the host range wait for its task.
         let fill = move || unsafe { host.packed_at(block.address).copy_from(&host) };
         match staged.into {
@@ -127,7 +128,7 @@ impl Engine {
         };
         let host = self.copied(id, Space::Host);
         // SAFETY: the device has filled the block, and users of the host range wait for this copy.
-        let drain = move || unsafe { host.copy_from(&host.packed_at(block.address)) };
+        let drain = move || unsafe { host.stream_from(&host.packed_at(block.address)) };
         if staged.is_small() {
             drain();
             return false;

@@ -229,8 +229,8 @@ impl Printer<'_> {
         for (mark, replacement) in marks {
             text = text.replace(mark, &replacement);
         }
-        if result == (Primitive { class: Class::Signed, bits: 16 }) {
-            format!("ab_wrap_i16({text})")
+        if matches!(result, Primitive { class: Class::Signed | Class::Unsigned, bits: 8 | 16 }) {
+            format!("ab_narrow<{}>({text})", primitive_name(result))
         } else if result.is_half() {
             format!("{}({text})", primitive_name(result))
         } else {

@@ -65,22 +65,23 @@ template <class R, class T> AB_FN R ab_saturate(T a) {
     return a != a ? (R)0 : a <= (T)Limits::min ? (R)Limits::min : a >= (T)Limits::max ? (R)Limits::max : (R)a;
 }
 
-// CUDA 13.0's assembler takes a 16-bit negation or absolute value to need no wrapping, which makes
-// -(-32768) 32768. Extending the sign by hand, out of the optimiser's sight, wraps it.
-AB_FN i16 ab_wrap_i16(i16 a) {
+// CUDA 13.0's assembler takes a 16-bit negation to need no wrapping, which makes -(-32768) 32768,
+// and the optimiser makes such negations out of other arithmetic on 8 and 16 bits. So each narrow
+// result is computed in 32 bits, and cut down out of the optimiser's sight.
+template <class T> AB_FN T ab_narrow(u32 wide) {
 #ifdef __CUDA_ARCH__
-    u32 wide;
-    asm("cvt.u32.u16 %0, %1; prmt.b32 %0, %0, 0, 0x9910;" : "=r"(wide) : "h"(a));
-    a = (i16)wide;
+    constexpr bool is_signed = AbLimits<T>::is_signed;
+    constexpr u32 bytes = sizeof(T) == 1 ? (is_signed ? 0x8880 : 0x4440) : (is_signed ? 0x9910 : 0x4410);
+    asm("prmt.b32 %0, %0, 0, %1;" : "+r"(wide) : "n"(bytes));
 #endif
-    return a;
+    return (T)wide;
 }
 
 AB_FN bool ab_not(bool a) { return !a; }
 template <class T> AB_FN T ab_not(T a) { return (T)~a; }
 AB_FN f32 ab_negate(f32 a) { return -a; }
 AB_FN f64 ab_negate(f64 a) { return -a; }
-template <class T> AB_FN T ab_negate(T a) { return (T)(0 - (u64)a); }
+template <class T> AB_FN auto ab_negate(T a) { return (decltype(+a))(0 - (u64)a); }
 AB_FN f32 ab_copysign(f32 a, f32 sign) { return copysignf(a, sign); }
 AB_FN f64 ab_copysign(f64 a, f64 sign) { return copysign(a, sign); }
 
