@@ -5,9 +5,10 @@ use anyhow::{Result, ensure};
 use crate::contender::Target::{Speed, Time};
 use crate::contender::{Baseline, Contender, Group, Target, keyword};
 use crate::program::{Program, SMALL, Step};
-use crate::subject::Probe;
+use crate::subject::{Interface, Probe};
 use crate::workloads::cg::Cg;
 use crate::workloads::cholesky::Cholesky;
+use crate::workloads::copies::Copies;
 use crate::workloads::pipeline::HostMemory;
 use crate::workloads::primitives::Primitive;
 use crate::workloads::{classic, loops, varied};
@@ -22,6 +23,7 @@ pub(crate) const SWEEP_CALIBRATION: &str = "metg-kernel";
 pub(crate) enum Workload {
     Program(Box<dyn Fn() -> Program>),
     Pipeline(HostMemory),
+    Copies(Copies),
     Cholesky(Cholesky),
     Cg(Cg),
     Primitive(Primitive),
@@ -60,12 +62,14 @@ pub(crate) fn all() -> Vec<Case> {
     let groups = [
         core(),
         by_other_means(),
+        explicit_copies(),
         real_loops(),
         varied_programs(),
         cholesky(),
         library(),
         sweep(),
         cpu(),
+        interfaces(),
         probes(),
     ];
     groups.into_iter().flatten().collect()
@@ -142,6 +146,15 @@ fn by_other_means() -> Vec<Case> {
         large("large-elementwise", varied::large_elementwise),
         large("large-stencil", varied::large_stencil),
     ]
+}
+
+fn explicit_copies() -> Vec<Case> {
+    let case = |(name, length, round_trips)| {
+        Case::new(Group::Usm, name, Workload::Copies(Copies { length, round_trips }))
+    };
+    [("usm-4-kib", 1 << 10, 500), ("usm-1-mib", 1 << 18, 100), ("usm-64-mib", 1 << 24, 4)]
+        .map(case)
+        .into()
 }
 
 /// A matrix's order, a tile's width, and the checksum by Schur's algorithm in extended precision.
@@ -248,9 +261,28 @@ fn cpu() -> Vec<Case> {
     tasks.into_iter().chain(kernels).collect()
 }
 
+fn interfaces() -> Vec<Case> {
+    let interfaces = [
+        ("shortcuts", Interface::Shortcuts),
+        ("in-order", Interface::InOrder),
+        ("await", Interface::Await),
+        ("depends-on", Interface::DependsOn),
+        ("tokens", Interface::Tokens),
+        ("borrowing", Interface::Borrowing),
+        ("barriers", Interface::Barriers),
+        ("priorities", Interface::Priorities),
+        ("profiling", Interface::Profiling),
+        ("callbacks", Interface::Callbacks),
+    ];
+    let case =
+        |(name, it)| Case::new(Group::Interfaces, name, Workload::Probe(Probe::Interface(it)));
+    interfaces.map(case).into()
+}
+
 fn probes() -> Vec<Case> {
     let probes = [
         ("submit", Probe::Submit),
+        ("tiled-wavefront", Probe::TiledWavefront),
         ("flat-null", Probe::FlatOnNull),
         ("flat", Probe::Flat),
         ("warm-start", Probe::WarmStart),

@@ -111,6 +111,7 @@ impl fmt::Display for Target {
 pub(crate) enum Group {
     Core,
     Pinned,
+    Usm,
     Recorded,
     Loops,
     Varied,
@@ -122,6 +123,7 @@ pub(crate) enum Group {
     Metg,
     Cpu,
     CpuKernels,
+    Interfaces,
     Overheads,
 }
 
@@ -130,6 +132,7 @@ impl Group {
         match self {
             Self::Core => "Core cases",
             Self::Pinned => "Pinned buffers",
+            Self::Usm => "Explicit copies up and down",
             Self::Recorded => "Recorded graphs",
             Self::Loops => "Real loops",
             Self::Varied => "Varied programs",
@@ -141,6 +144,7 @@ impl Group {
             Self::Metg => "The stencil by kernel duration",
             Self::Cpu => "Tasks on the CPU",
             Self::CpuKernels => "Large kernels on the CPU",
+            Self::Interfaces => "Interfaces beside the plain forms",
             Self::Overheads => "Overheads",
         }
     }
@@ -152,13 +156,15 @@ impl Group {
             Self::Core | Self::Metg => &[Anabranch, Streams, CudastfStream, CudastfGraph],
             Self::Pinned => &[Anabranch, Streams, Link],
             Self::Recorded => &[Anabranch, Graph],
-            Self::Loops | Self::Varied | Self::Kernels | Self::Cg => &[Anabranch, Streams],
+            Self::Loops | Self::Varied | Self::Kernels | Self::Cg | Self::Usm => {
+                &[Anabranch, Streams]
+            }
             Self::Cholesky => &[Anabranch, Streams, CudastfStream, Cusolver],
             Self::Primitives => &[Anabranch, Cub],
             Self::Transpose => &[Anabranch, DeviceCopy],
             Self::Cpu => &[Anabranch, Openmp],
             Self::CpuKernels => &[Anabranch, Rayon],
-            Self::Overheads => &[Anabranch],
+            Self::Interfaces | Self::Overheads => &[Anabranch],
         }
     }
 

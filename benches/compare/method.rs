@@ -41,12 +41,12 @@ impl Sample {
     }
 }
 
-/// A quantity with a limit of its own, in place of a peer.
+/// A quantity that has no peer, and may have a limit of its own.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Reading {
     pub(crate) what: String,
     pub(crate) value: f64,
-    pub(crate) at_most: f64,
+    pub(crate) at_most: Option<f64>,
 }
 
 /// The median of the runs after the warm-up.

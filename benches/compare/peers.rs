@@ -107,7 +107,9 @@ pub(crate) fn job(case: &Case, folder: &Path) -> Result<String> {
         Workload::Pipeline(_) => Ok("pipeline".to_owned()),
         Workload::Cholesky(it) => Ok(format!("cholesky:{}/{}", it.order, it.side)),
         Workload::Primitive(it) => Ok(it.name().to_owned()),
-        Workload::Cg(_) | Workload::Probe(_) => bail!("{} has no peer in C++", case.name),
+        Workload::Cg(_) | Workload::Copies(_) | Workload::Probe(_) => {
+            bail!("{} has no peer in C++", case.name)
+        }
     }
 }
 

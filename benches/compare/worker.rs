@@ -64,6 +64,7 @@ impl Worker {
         match (contender, &case.workload) {
             (Anabranch, Workload::Program(make)) => subject::measure_program(&make()),
             (Anabranch, Workload::Pipeline(memory)) => subject::measure_pipeline(*memory),
+            (Anabranch, &Workload::Copies(it)) => subject::measure_copies(it),
             (Anabranch, &Workload::Cholesky(it)) => subject::measure_cholesky(it),
             (Anabranch, &Workload::Cg(it)) => subject::measure_cg(it),
             (Anabranch, &Workload::Primitive(it)) => subject::measure_primitive(it),
@@ -77,6 +78,7 @@ impl Worker {
             (Streams, Workload::Pipeline(memory)) => {
                 by_hand::measure_pipeline(self.gpu()?, *memory)
             }
+            (Streams, &Workload::Copies(it)) => by_hand::measure_copies(self.gpu()?, it),
             (Streams, &Workload::Cg(it)) => by_hand::measure_cg(self.gpu()?, it),
             (Graph, Workload::Program(make)) => by_hand::measure_graph(self.gpu()?, &make()),
             (Streams, &Workload::Cholesky(it)) => {

@@ -4,6 +4,7 @@
 mod arena;
 mod cg;
 mod cholesky;
+mod copies;
 mod driver;
 mod graph;
 mod hazards;
@@ -14,6 +15,7 @@ mod streams;
 
 pub(crate) use cg::measure_cg;
 pub(crate) use cholesky::{measure_cholesky_graph, measure_cholesky_streams, measure_cusolver};
+pub(crate) use copies::measure_copies;
 pub(crate) use driver::{Context, Gpu, MOST_STREAMS};
 pub(crate) use graph::measure_graph;
 pub(crate) use pipeline::{measure_link, measure_pipeline};

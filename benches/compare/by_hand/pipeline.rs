@@ -12,7 +12,7 @@ const CHUNK: usize = 1 << 21;
 
 pub(crate) fn measure_pipeline(gpu: &Gpu, memory: HostMemory) -> Result<Sample> {
     let device = DeviceSide::new(gpu)?;
-    with_vectors(memory, |x, y| {
+    with_vectors(memory, LENGTH, |x, y| {
         method::repeat(|| {
             let mut pins = Vec::new();
             let lap = method::time(|| {
@@ -31,7 +31,7 @@ pub(crate) fn measure_pipeline(gpu: &Gpu, memory: HostMemory) -> Result<Sample> 
 /// Times one upload of the input alongside one download of a finished output.
 pub(crate) fn measure_link(gpu: &Gpu) -> Result<Sample> {
     let device = DeviceSide::new(gpu)?;
-    with_vectors(HostMemory::Pinned, |x, y| {
+    with_vectors(HostMemory::Pinned, LENGTH, |x, y| {
         device.run(x, y)?;
         y.fill(0.0);
         method::repeat(|| {
@@ -49,21 +49,22 @@ pub(crate) fn measure_link(gpu: &Gpu) -> Result<Sample> {
 }
 
 /// Lends `work` the input and room for the output.
-fn with_vectors(
+pub(super) fn with_vectors(
     memory: HostMemory,
+    length: usize,
     work: impl FnOnce(&[f32], &mut [f32]) -> Result<Sample>,
 ) -> Result<Sample> {
     let (pinned, mut ordinary);
     let (x, y): (&mut [f32], &mut [f32]) = match memory {
         HostMemory::Ordinary => {
-            ordinary = (vec![0.0; LENGTH], vec![0.0; LENGTH]);
+            ordinary = (vec![0.0; length], vec![0.0; length]);
             (&mut ordinary.0, &mut ordinary.1)
         }
         HostMemory::Pinned => {
-            pinned = PinnedMemory::new(2 * LENGTH)?;
+            pinned = PinnedMemory::new(2 * length)?;
             // SAFETY: the memory is new and outlives this, its only borrow.
-            let words = unsafe { &mut *pinned.words(0..2 * LENGTH) };
-            bytemuck::cast_slice_mut(words).split_at_mut(LENGTH)
+            let words = unsafe { &mut *pinned.words(0..2 * length) };
+            bytemuck::cast_slice_mut(words).split_at_mut(length)
         }
     };
     pipeline::fill_input(x);

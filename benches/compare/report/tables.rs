@@ -16,7 +16,7 @@ pub(crate) fn markdown(report: &Report) -> String {
     for (group, rows) in report.groups() {
         blocks.push(format!("## {}", group.title()));
         blocks.push(match group {
-            Group::Overheads => readings(rows),
+            Group::Interfaces | Group::Overheads => readings(rows),
             Group::Metg => sweep(rows),
             _ => comparison(group, rows),
         });
@@ -122,8 +122,8 @@ fn readings(rows: &[Row]) -> String {
             continue;
         };
         for reading in &sample.readings {
-            let verdict = met(Some(reading.value <= reading.at_most));
-            let target = format!("≤ {}: {verdict}", reading.at_most);
+            let judged = |limit| format!("≤ {limit}: {}", met(Some(reading.value <= limit)));
+            let target = reading.at_most.map_or(BLANK.to_owned(), judged);
             lines.push(vec![
                 row.case.clone(),
                 reading.what.clone(),

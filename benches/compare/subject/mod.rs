@@ -1,17 +1,23 @@
 //! anabranch's side of the benchmark, written as a user would: default settings and plain submit loops.
 
 mod cholesky;
+mod copies;
+mod interfaces;
 mod interpreter;
 mod kernels;
 mod library;
+mod paired;
 mod pipeline;
 mod probes;
+mod tiles;
 
 use anabranch::Counters;
 use anabranch::prelude::*;
 use anyhow::Result;
 
 pub(crate) use cholesky::measure_cholesky;
+pub(crate) use copies::measure_copies;
+pub(crate) use interfaces::Interface;
 pub(crate) use interpreter::measure_program;
 pub(crate) use library::{measure_cg, measure_primitive};
 pub(crate) use pipeline::measure_pipeline;

@@ -9,8 +9,8 @@ use anabranch_kernels::saxpy;
 use anyhow::{Context, Result, ensure};
 use cpu_time::ProcessTime;
 
-use super::fresh_queue;
 use super::interpreter::Submitter;
+use super::{Interface, fresh_queue, tiles};
 use crate::method::{RUNS, Reading, Sample, median};
 use crate::program::{Program, Step};
 use crate::workloads::classic::{self, TASKS};
@@ -23,6 +23,8 @@ pub(crate) enum Probe {
     Flat,
     WarmStart,
     Idle,
+    TiledWavefront,
+    Interface(Interface),
 }
 
 impl Probe {
@@ -33,17 +35,19 @@ impl Probe {
             Self::Flat => flat_and_verified()?,
             Self::WarmStart => warm_start()?,
             Self::Idle => idle()?,
+            Self::TiledWavefront => tiles::wavefront()?,
+            Self::Interface(interface) => interface.measure()?,
         };
         Ok(Sample { readings, ..Sample::default() })
     }
 }
 
-fn reading(what: impl Into<String>, value: f64, at_most: f64) -> Reading {
-    Reading { what: what.into(), value, at_most }
+pub(super) fn reading(what: impl Into<String>, value: f64, at_most: f64) -> Reading {
+    Reading { what: what.into(), value, at_most: Some(at_most) }
 }
 
 /// A queue whose device accepts work and does nothing, which leaves the runtime's own cost.
-fn null_queue() -> Result<Queue> {
+pub(super) fn null_queue() -> Result<Queue> {
     Ok(Runtime::builder().device(Device::null()).build()?.queue())
 }
 

@@ -3,6 +3,7 @@
 pub(crate) mod cg;
 pub(crate) mod cholesky;
 pub(crate) mod classic;
+pub(crate) mod copies;
 pub(crate) mod loops;
 pub(crate) mod pipeline;
 pub(crate) mod primitives;
