@@ -13,6 +13,7 @@ mod bad_input;
 mod batches;
 mod device_failures;
 mod dump;
+mod examples;
 mod exit;
 mod failures;
 mod foreign;
