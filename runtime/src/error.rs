@@ -77,6 +77,10 @@ pub enum ErrorKind {
     Io { action: String, message: String },
     #[error("{what} cannot be part of a recorded graph")]
     NotRecordable { what: &'static str },
+    #[error("the command has no times, since its queue was not built with `enable_profiling`")]
+    NotProfiled,
+    #[error("no device suits the selector, among: {devices}")]
+    NoSuitableDevice { devices: String },
     #[error("the runtime has shut down")]
     ShutDown,
 }

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use smallvec::SmallVec;
 
@@ -75,7 +76,22 @@ impl KernelId {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct QueueId(pub(crate) u64);
+pub(crate) struct QueueId(u64);
+
+impl QueueId {
+    /// Stands in as the queue of every event's callbacks.
+    pub(crate) const CALLBACKS: Self = Self(0);
+
+    pub(crate) fn fresh(is_profiled: bool) -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed) << 1 | u64::from(is_profiled))
+    }
+
+    #[inline]
+    pub(crate) fn is_profiled(self) -> bool {
+        self.0 & 1 != 0
+    }
+}
 
 /// A memory that can hold a copy of a buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -204,6 +220,8 @@ pub(crate) enum Action {
     ClearError,
     /// Finishes when its dependencies have.
     Join,
+    /// Has a worker run this once its dependencies have retired or, if they are guards, been granted.
+    Notify(Box<dyn FnOnce() + Send>),
     Fence(Fence),
     /// Frees the buffer that it accesses.
     Release,
@@ -217,6 +235,8 @@ pub(crate) enum Action {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fence {
     Queue(QueueId),
+    /// Reports nothing.
+    Barrier(QueueId),
     /// The queue's last handle is gone, so nobody will ask for its failures.
     QueueDropped(QueueId),
     Everything,
@@ -226,7 +246,7 @@ impl Fence {
     /// `None` stands for every queue.
     pub(crate) fn queue(self) -> Option<QueueId> {
         match self {
-            Self::Queue(queue) | Self::QueueDropped(queue) => Some(queue),
+            Self::Queue(queue) | Self::Barrier(queue) | Self::QueueDropped(queue) => Some(queue),
             Self::Everything => None,
         }
     }

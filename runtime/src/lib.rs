@@ -39,6 +39,7 @@ mod settings;
 mod trace;
 mod unwind;
 
+pub use api::{AsyncReadGuard, AsyncWriteGuard, DeviceInfo, DeviceKind, EventFuture, QueueBuilder};
 pub use api::{
     Buffer, Device, DeviceGuard, Event, Extent, ForeignArgument, ForeignArguments, ForeignKernel,
     ForeignLaunch, Graph, Handler, HostData, NativeCommand, Queue, RawView, ReadAccessor,
@@ -48,7 +49,7 @@ pub use backend::cuda::{LaunchConfig, LentSlice, NativeStream, cudarc, load_cuda
 pub use backend::sim::{SimulatedCall, Simulator, Stall};
 pub use bytemuck::{self, Pod, Zeroable};
 pub use error::{Error, ErrorKind, Result};
-pub use exec::Counters;
+pub use exec::{Counters, Profile, Status};
 pub use foreign::NativeResult;
 pub use hazard::Hazard;
 pub use kernel::abi::Fault;

@@ -17,7 +17,11 @@ pub(crate) fn catch(job: impl FnOnce() -> Result<()>) -> Result<()> {
     })
 }
 
-/// The panic hook has already reported a destructor that panics.
+/// For code whose panic has nobody to go to. The panic hook has already reported it.
+pub(crate) fn run_quietly(job: impl FnOnce()) {
+    std::mem::forget(catch_unwind(AssertUnwindSafe(job)));
+}
+
 pub(crate) fn drop_quietly<T>(value: T) {
-    std::mem::forget(catch_unwind(AssertUnwindSafe(move || drop(value))));
+    run_quietly(move || drop(value));
 }

@@ -49,7 +49,7 @@ fn order<T: Number>(a: T, b: T) -> u64 {
 
 #[device_fn]
 #[rustfmt::skip]
-fn integer_results<T: Integer>(a: T, b: T) -> [u64; 42] {
+fn integer_results<T: Integer>(a: T, b: T) -> [u64; 43] {
     let divisor = if b == T::ZERO || a == T::MIN && b == !T::ZERO { T::ONE } else { b };
     let n = b as u32;
     [
@@ -64,11 +64,12 @@ fn integer_results<T: Integer>(a: T, b: T) -> [u64; 42] {
         a.is_multiple_of(b) as u64, order(a, b), (a + T::ONE > a) as u64,
         a as i8 as u64, a as u16 as u64, bits(a as f16), bits(a as bf16), bits(a as f32), bits(a as f64),
         (T::ZERO - a) as u64, (if a < T::ZERO { T::ZERO - a } else { a }) as u64, (T::ZERO - a < b) as u64,
+        ((a * (T::ZERO - T::ONE - T::ONE)) as u16 % (b as u16 | 0x101)) as u64,
     ]
 }
 
 #[kernel]
-fn integers<T: Integer>(a: &T, b: &T, results: &mut [u64; 42]) {
+fn integers<T: Integer>(a: &T, b: &T, results: &mut [u64; 43]) {
     *results = integer_results(*a, *b);
 }
 

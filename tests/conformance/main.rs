@@ -9,10 +9,12 @@
 
 mod arithmetic;
 mod atomics;
+mod awaiting;
 mod bad_input;
 mod batches;
 mod device_failures;
 mod dump;
+mod events;
 mod exit;
 mod failures;
 mod foreign;
@@ -27,6 +29,7 @@ mod library;
 mod linalg;
 mod native;
 mod needless_work;
+mod queues;
 mod random;
 mod reductions;
 mod replay;

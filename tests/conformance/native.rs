@@ -29,12 +29,12 @@ fn set_on_cpu(x: &mut [i32], value: i32) -> NativeResult {
 fn later_kernels_follow_the_work_that_a_native_command_enqueued() {
     on_every_target(|rig| {
         let x = Buffer::from(vec![1; 1 << 20]);
-        for is_urgent in [false, true] {
+        for priority in [0, 1] {
             rig.slowly(|h| {
+                h.priority(priority);
                 // SAFETY: it writes all of `x`, and nothing else.
-                let command =
-                    unsafe { h.native(h.overwrite(&x), |stream, x| set_on_gpu(stream, x, 6)) };
-                if is_urgent { command.urgent() } else { command }.on_cpu(|x| set_on_cpu(x, 6));
+                unsafe { h.native(h.overwrite(&x), |stream, x| set_on_gpu(stream, x, 6)) }
+                    .on_cpu(|x| set_on_cpu(x, 6));
             });
             rig.queue.submit(|h| h.parallel_for(x.len(), affine(7, 0, h.write(&x))));
             assert_all(&x, 42);

@@ -112,6 +112,7 @@ pub fn trsm<'h, T: Scalar>(
 /// infinity. It runs on a stream of high priority, since other work usually waits for it.
 pub fn potrf<'h, T: Scalar>(h: &Handler<'h>, triangle: Triangle, a: WriteAccessor<'h, T, 2>) {
     h.name("potrf");
+    h.priority(i32::MAX);
     let [order, _] = a.extent();
     if !fits(h, "square matrix `a`", a.extent(), [order, order]) || order == 0 {
         return;
@@ -119,7 +120,6 @@ pub fn potrf<'h, T: Scalar>(h: &Handler<'h>, triangle: Triangle, a: WriteAccesso
     // SAFETY: the matrix is square, and cuSOLVER works on the given stream and matrix alone.
     unsafe { h.native(a, move |stream, a| gpu::potrf(stream, triangle, a)) }
         .capturable()
-        .urgent()
         .explain_status(not_positive_definite)
         .on_cpu(move |a| T::potrf(triangle, a));
 }

@@ -8,9 +8,9 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Condvar, Mutex};
 
-use super::recording;
+use super::{Runtime, recording};
 use crate::error::{ErrorKind, Result};
-use crate::exec::{Blocker, Handle, Holding, Storage, block};
+use crate::exec::{Blocker, Handle, Holding, Storage, Ticket, block};
 use crate::ir::{Access, Action, BufferId, Hold, Label, Mode, NodeId, Space};
 use crate::region::Region;
 
@@ -108,7 +108,41 @@ impl Core {
         {
             task = Some(home.submit_and_wait(&request, Action::Guard(hold, Space::Host))?);
         }
-        Ok(Grant { core: self.clone(), task, holding: Holding::new(hold) })
+        Ok(Grant::new(self, task, hold))
+    }
+
+    /// Asks for this part without waiting. The right holds once the ticket, if there is one, is done.
+    pub(super) fn request(
+        self: &Arc<Self>,
+        part: Option<Region>,
+        mode: Mode,
+        label: Label,
+    ) -> Result<(Right, Option<Ticket>)> {
+        recording::refuse_while_recording("a host guard")?;
+        let (request, hold) = (Request { part, mode, label }, Hold::fresh());
+        let mut right = Right { core: self.clone(), task: None, hold };
+        if self.home.get().is_none() {
+            let mut early = self.early.lock();
+            if self.home.get().is_none() && self.conflicts(&early, &request).next().is_none() {
+                self.grant_early(&mut early, &request, hold);
+                return Ok((right, None));
+            }
+        }
+        // Only a runtime can keep a request waiting without a thread.
+        let home = match self.home.get() {
+            Some(home) => home,
+            None => self.join(&Runtime::shared(None)?.handle),
+        };
+        let action = Action::Guard(hold, Space::Host);
+        let ticket =
+            home.handle.shared.submit_to_wait(&request.label, &home.access(&request), action);
+        right.task = Some(ticket.first());
+        Ok((right, Some(ticket)))
+    }
+
+    fn grant_early(&self, early: &mut Vec<EarlyGuard>, request: &Request, hold: Hold) {
+        self.storage.zeroed.fetch_and(!request.mode.writes(), Ordering::Relaxed);
+        early.push(EarlyGuard { request: request.clone(), hold, adopted: None });
     }
 
     /// Waits until the user's own device work may use this part, and returns its address there.
@@ -124,7 +158,7 @@ impl Core {
         let (request, hold) = (Request { part, mode, label }, Hold::fresh());
         let task = Some(home.submit_and_wait(&request, Action::Guard(hold, Space::Device))?);
         let address = handle.shared.device_address(&home.access(&request)[0]);
-        Ok((Grant { core: self.clone(), task, holding: Holding::new(hold) }, address))
+        Ok((Grant::new(self, task, hold), address))
     }
 
     /// Grants the request, or returns the runtime that the buffer has joined meanwhile.
@@ -136,8 +170,7 @@ impl Core {
             let mut early = self.early.lock();
             if !is_blocked(&early) {
                 if self.home.get().is_none() {
-                    self.storage.zeroed.fetch_and(!request.mode.writes(), Ordering::Relaxed);
-                    early.push(EarlyGuard { request: request.clone(), hold, adopted: None });
+                    self.grant_early(&mut early, request, hold);
                 }
                 return Ok(self.home.get());
             }
@@ -193,37 +226,47 @@ impl Drop for Core {
     }
 }
 
-/// The user's right to a part of a buffer. It stays on its thread, for the wait-for graph.
-pub(super) struct Grant {
+/// The user's right to a part of a buffer, or the request for one. Dropping it gives either up.
+pub(super) struct Right {
     core: Arc<Core>,
     /// `None` for an early guard, and after `end_after`.
     task: Option<NodeId>,
-    holding: Holding,
+    hold: Hold,
 }
 
-impl Grant {
-    /// Lets the right last until `wait` has returned on a worker.
-    pub(super) fn end_after(&mut self, wait: impl FnOnce() + Send + 'static) {
-        if let Some((task, home)) = self.task.take().zip(self.core.home.get()) {
-            let shared = home.handle.shared.clone();
-            home.handle.shared.in_background(move || {
-                wait();
-                shared.withdraw(task);
-            });
-        }
-    }
-}
-
-impl Drop for Grant {
+impl Drop for Right {
     fn drop(&mut self) {
         let task = self.task.or_else(|| {
             let mut early = self.core.early.lock();
-            let mine = early.iter().position(|guard| guard.hold == self.holding.hold)?;
+            let mine = early.iter().position(|guard| guard.hold == self.hold)?;
             self.core.early_changed.notify_all();
             early.swap_remove(mine).adopted
         });
         if let Some((task, home)) = task.zip(self.core.home.get()) {
             home.handle.shared.withdraw(task);
+        }
+    }
+}
+
+/// A right that stays on its thread, for the wait-for graph.
+pub(super) struct Grant {
+    right: Right,
+    _holding: Holding,
+}
+
+impl Grant {
+    fn new(core: &Arc<Core>, task: Option<NodeId>, hold: Hold) -> Self {
+        Self { right: Right { core: core.clone(), task, hold }, _holding: Holding::new(hold) }
+    }
+
+    /// Lets the right last until `wait` has returned on a worker.
+    pub(super) fn end_after(&mut self, wait: impl FnOnce() + Send + 'static) {
+        if let Some((task, home)) = self.right.task.take().zip(self.right.core.home.get()) {
+            let shared = home.handle.shared.clone();
+            home.handle.shared.in_background(move || {
+                wait();
+                shared.withdraw(task);
+            });
         }
     }
 }

@@ -1,14 +1,17 @@
 //! The choice of a device.
 
+use std::cmp::Reverse;
 use std::io::Write;
 use std::sync::Once;
 
+use super::DeviceInfo;
 use crate::backend::cpu::Cpu;
-use crate::backend::cuda::{Compiler, Cuda};
+use crate::backend::cuda::{Compiler, Cuda, discovery};
 use crate::backend::null::Null;
 use crate::backend::sim::Simulator;
-use crate::backend::{Backend, Notify};
+use crate::backend::{Backend, Notify, Properties};
 use crate::error::{ErrorKind, Result};
+use crate::ir::Space;
 
 #[derive(Clone, Debug)]
 enum Kind {
@@ -36,6 +39,61 @@ impl Device {
         Self(Kind::Cpu)
     }
 
+    /// The first GPU. If there is none that can be used, that is an error.
+    pub fn gpu() -> Self {
+        Self::cuda(0)
+    }
+
+    /// Every GPU that the driver shows, then the CPU.
+    pub fn all() -> Vec<Self> {
+        (0..discovery::count()).map(Self::cuda).chain([Self::cpu()]).collect()
+    }
+
+    /// The first of [`all`](Self::all) devices with the highest score. `None` rules a device out.
+    ///
+    /// ```
+    /// # use anabranch::prelude::*;
+    /// let largest = Device::select(|info| Some(info.compute_units))?;
+    /// println!("{}", largest.info()?.name);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn select<S: Ord>(mut score: impl FnMut(&DeviceInfo) -> Option<S>) -> Result<Self> {
+        let described = |device: Self| device.info().map(|info| (device, info));
+        let devices: Vec<_> = Self::all().into_iter().map(described).collect::<Result<_>>()?;
+        let scored =
+            devices.iter().filter_map(|(device, info)| Some((device, Reverse(score(info)?))));
+        let best = scored.min_by(|(_, a), (_, b)| a.cmp(b)).map(|(device, _)| device.clone());
+        best.ok_or_else(|| {
+            let names: Vec<_> = devices.iter().map(|(_, info)| info.name.as_str()).collect();
+            ErrorKind::NoSuitableDevice { devices: names.join("; ") }.into()
+        })
+    }
+
+    /// Its properties. This starts no runtime, and creates no CUDA context.
+    pub fn info(&self) -> Result<DeviceInfo> {
+        match self.0 {
+            Kind::Best => Self::gpu()
+                .info()
+                .ok()
+                .filter(|_| Compiler::is_installed())
+                .map_or_else(|| Self::cpu().info(), Ok),
+            Kind::Cpu => Ok(DeviceInfo::cpu(rayon::current_num_threads())),
+            Kind::Cuda(ordinal) => discovery::describe(ordinal),
+            Kind::Simulated(_) => Ok(DeviceInfo::simulated()),
+            Kind::Null => Ok(DeviceInfo::null()),
+        }
+    }
+
+    /// Whether this names the real device that has these properties.
+    pub(super) fn is(&self, properties: &Properties) -> bool {
+        match self.0 {
+            Kind::Best => properties.gpu == Some(0),
+            Kind::Cuda(ordinal) => properties.gpu == Some(ordinal),
+            Kind::Cpu => properties.compute == Space::Host,
+            Kind::Simulated(_) | Kind::Null => false,
+        }
+    }
+
     /// The CUDA device with this ordinal. If it cannot be used, that is an error.
     pub fn cuda(ordinal: usize) -> Self {
         Self(Kind::Cuda(ordinal))
@@ -52,15 +110,20 @@ impl Device {
         Self(Kind::Null)
     }
 
-    pub(super) fn open(&self, notify: Notify) -> Result<(Box<dyn Backend>, Option<Compiler>)> {
+    pub(super) fn open(
+        &self,
+        notify: Notify,
+        streams: Option<usize>,
+    ) -> Result<(Box<dyn Backend>, Option<Compiler>)> {
         match &self.0 {
-            Kind::Cpu => Ok((Box::new(Cpu::new(notify)?), None)),
-            Kind::Cuda(ordinal) => {
-                Cuda::open(*ordinal).map(|(cuda, compiler)| (Box::new(cuda) as _, Some(compiler)))
+            Kind::Cpu => Ok((Box::new(Cpu::new(notify, streams)?), None)),
+            Kind::Cuda(ordinal) => Cuda::open(*ordinal, streams)
+                .map(|(cuda, compiler)| (Box::new(cuda) as _, Some(compiler))),
+            Kind::Simulated(simulator) => {
+                streams.into_iter().fold(simulator.clone(), Simulator::streams).open()
             }
-            Kind::Simulated(simulator) => simulator.open(),
             Kind::Null => Ok((Box::new(Null), None)),
-            Kind::Best => Self::cuda(0).open(notify.clone()).or_else(|error| {
+            Kind::Best => Self::cuda(0).open(notify.clone(), streams).or_else(|error| {
                 match error.kind() {
                     ErrorKind::NoDriver { .. } | ErrorKind::NoDevice { .. } => {}
                     ErrorKind::NoCompiler | ErrorKind::DriverTooOld { .. } => {
@@ -74,7 +137,7 @@ impl Device {
                     }
                     _ => return Err(error),
                 }
-                Self::cpu().open(notify)
+                Self::cpu().open(notify, streams)
             }),
         }
     }

@@ -15,8 +15,8 @@ use rustc_hash::FxHashMap;
 use super::buffer_core::Core;
 use super::host_task::{RepeatableJob, run_once_more};
 use super::{Event, Runtime};
-use crate::exec::{Command, Job, Shared};
-use crate::ir::{Accesses, Action, Label, Launch, Owner, QueueId};
+use crate::exec::{Command, Job, QueueOrder, Shared};
+use crate::ir::{Accesses, Action, Label, Launch};
 use crate::kernel::abi::KernelDef;
 use crate::plan::{Program, RecordedLaunch};
 
@@ -42,7 +42,7 @@ pub(super) struct Recorded {
 }
 
 impl Recorded {
-    fn command(&self, owner: Owner) -> Command<'_> {
+    fn command<'a>(&'a self, queue: &'a QueueOrder) -> Command<'a> {
         let job = match &self.action {
             Repeatable::Launch(Some(def), launch) => Job::Launch(def, launch),
             Repeatable::Launch(None, launch) => {
@@ -51,7 +51,7 @@ impl Recorded {
             Repeatable::Prefetch => Job::Other(Box::new(Action::Prefetch)),
             Repeatable::HostTask(job) => Job::Other(Box::new(run_once_more(job))),
         };
-        Command { owner, label: &self.label, accesses: &self.accesses, job }
+        Command { queue, after: &[], label: &self.label, accesses: &self.accesses, job }
     }
 
     /// `None` if it cannot be part of a device's graph.
@@ -106,8 +106,8 @@ impl Graph {
         Arc::ptr_eq(&self.runtime.handle, &runtime.handle)
     }
 
-    pub(super) fn replay(&self, queue: QueueId, label: &Label) -> Event {
-        let (shared, owner) = (&self.runtime.handle.shared, Owner::Queue(queue));
+    pub(super) fn replay(&self, queue: &QueueOrder, label: &Label) -> Event {
+        let shared = &self.runtime.handle.shared;
         let Content { commands, trial, programs } = &*self.content;
         let as_one = shared.can_replay_as_one();
         if as_one && programs.get().is_none() {
@@ -125,11 +125,11 @@ impl Graph {
         let event = Event::replay(shared.submit_many(std::iter::from_fn(|| {
             let Some((range, program)) = programs.next_if(|(range, _)| range.start == next) else {
                 next += 1;
-                return commands.get(next - 1).map(|command| command.command(owner));
+                return commands.get(next - 1).map(|command| command.command(queue));
             };
             next = range.end;
             let job = Job::Other(Box::new(Action::Replay(program.clone())));
-            Some(Command { owner, label, accesses: &program.accesses, job })
+            Some(Command { queue, after: &[], label, accesses: &program.accesses, job })
         })));
         trial.lock().get_or_insert_with(|| event.clone());
         event

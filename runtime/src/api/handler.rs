@@ -11,13 +11,14 @@ use smallvec::SmallVec;
 
 use super::accessor::Brand;
 use super::buffer_core::Core;
+use super::event::RecordedCommands;
 use super::host_task::RepeatableJob;
-use super::{Accessed, Buffer, Extent, ReadAccessor, WriteAccessor};
+use super::{Accessed, Buffer, Event, Extent, ReadAccessor, WriteAccessor};
 use crate::KernelCall;
 use crate::error::{Error, ErrorKind};
-use crate::exec::{Command, Handle, Job};
-use crate::ir::{Access, Action, BufferId, KernelId, Label, Launch, Mode, Owner, QueueId};
-use crate::kernel::abi::{EXTENT, KernelDef};
+use crate::exec::{Command, Handle, Job, QueueOrder, Ticket};
+use crate::ir::{Access, Action, BufferId, KernelId, Label, Launch, Mode, NodeId};
+use crate::kernel::abi::{EXTENT, KernelDef, PRIORITY_SHIFT, TAG};
 use crate::kernel::{MAX_GROUP_ITEMS, builtin};
 use crate::region::Region;
 
@@ -34,6 +35,10 @@ pub(super) struct Draft {
     /// The buffer of each access, kept alive until the command has been submitted.
     pub(super) used: SmallVec<[Arc<Core>; 16]>,
     pub(super) repeatable: Option<RepeatableJob>,
+    /// What it was told to depend on: tasks, and commands of recordings.
+    pub(super) after: Vec<NodeId>,
+    pub(super) after_recorded: Vec<RecordedCommands>,
+    priority: u8,
     /// A bit for each buffer's id modulo 64, and whether two accessors have shared one.
     seen_buffers: u64,
     may_overlap: bool,
@@ -82,12 +87,41 @@ impl Draft {
 
     /// Takes the action.
     #[inline(always)]
-    pub(super) fn command(&mut self, queue: QueueId) -> Command<'_> {
+    pub(super) fn command<'a>(&'a mut self, queue: &'a QueueOrder) -> Command<'a> {
+        if !self.after_recorded.is_empty() {
+            self.refuse_recorded_event();
+        }
         let job = match (self.action.take(), &self.launch) {
             (None, Some((def, launch))) => Job::Launch(def, launch),
             (action, _) => Job::Other(action.unwrap_or_else(|| Box::new(Action::Prefetch))),
         };
-        Command { owner: Owner::Queue(queue), label: &self.label, accesses: &self.accesses, job }
+        Command { queue, after: &self.after, label: &self.label, accesses: &self.accesses, job }
+    }
+
+    /// Such an event stands for nothing outside its recording.
+    #[cold]
+    fn refuse_recorded_event(&mut self) {
+        let message = "a command cannot depend on one that was only recorded".into();
+        self.refuse(ErrorKind::InvalidArgument { message });
+        self.give_up();
+    }
+
+    /// Makes the refusal its action, if there is one.
+    #[inline]
+    fn give_up(&mut self) {
+        if let Some(error) = &self.refusal {
+            self.action = Some(Box::new(Action::Refuse(error.in_task(&self.label))));
+            self.accesses.retain(|access| !access.is_empty());
+        }
+    }
+
+    #[cold]
+    fn apply_priority(&mut self) {
+        let launch = match (self.action.as_deref_mut(), &mut self.launch) {
+            (Some(Action::Launch(launch)), _) | (_, Some((_, launch))) => launch,
+            _ => return,
+        };
+        launch.record[TAG] |= u64::from(self.priority) << PRIORITY_SHIFT;
     }
 
     fn check_overlaps(&mut self) {
@@ -143,7 +177,11 @@ pub struct Handler<'h> {
 
 impl<'h> Handler<'h> {
     #[inline]
-    pub(super) fn new(handle: &'h Arc<Handle>, location: &'static Location<'static>) -> Self {
+    pub(super) fn new(
+        handle: &'h Arc<Handle>,
+        location: &'static Location<'static>,
+        priority: i32,
+    ) -> Self {
         let draft = Draft {
             label: Label { name: "command".into(), location },
             accesses: SmallVec::new(),
@@ -153,6 +191,9 @@ impl<'h> Handler<'h> {
             may_overlap: false,
             used: SmallVec::new(),
             repeatable: None,
+            after: Vec::new(),
+            after_recorded: Vec::new(),
+            priority: priority as u8,
             has_action: false,
             has_name: false,
             refusal: None,
@@ -168,10 +209,10 @@ impl<'h> Handler<'h> {
         if draft.may_overlap {
             draft.check_overlaps();
         }
-        if let Some(error) = &draft.refusal {
-            draft.action = Some(Box::new(Action::Refuse(error.in_task(&draft.label))));
-            draft.accesses.retain(|access| !access.is_empty());
+        if draft.priority > 0 {
+            draft.apply_priority();
         }
+        draft.give_up();
         draft
     }
 
@@ -244,6 +285,32 @@ impl<'h> Handler<'h> {
     /// runs, and the error reaches the user as any other refusal does.
     pub fn refuse(&self, reason: impl Into<Error>) {
         self.draft.borrow_mut().refuse(reason);
+    }
+
+    /// Has the command start only after this event's has ended, whether or not that failed. Commands
+    /// that share data need none of this.
+    ///
+    /// The command is refused if the event is another runtime's. While recording, it must be that of
+    /// an earlier command of the same recording.
+    pub fn depends_on(&self, event: &Event) {
+        let draft = &mut *self.draft.borrow_mut();
+        match event.tickets() {
+            Ok(tickets) if tickets.iter().all(|ticket| ticket.belongs_to(&self.handle.shared)) => {
+                draft.after.extend(tickets.iter().flat_map(Ticket::tasks));
+            }
+            Ok(_) => draft.refuse(ErrorKind::Foreign { what: "the event".into() }),
+            Err(_) => draft.after_recorded.extend(event.as_recorded()),
+        }
+    }
+
+    /// Sets how urgent the command's kernel or native work is, in place of its queue's priority. It is
+    /// clamped to the [device's range](super::Runtime::priorities).
+    ///
+    /// Above zero the work gets a stream of high priority, and is not batched. That is a hint to the
+    /// device: running blocks are not interrupted, and what the command follows still comes first.
+    pub fn priority(&self, priority: i32) {
+        let most = self.handle.shared.properties.max_priority;
+        self.draft.borrow_mut().priority = priority.clamp(0, most.into()) as u8;
     }
 
     /// Names the command in errors and dumps, in place of its kernel's name.

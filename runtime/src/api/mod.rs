@@ -1,10 +1,12 @@
 //! The public types, one to a file.
 
 mod accessor;
+mod awaited_guard;
 mod buffer;
 mod buffer_core;
 mod device;
 mod device_guard;
+mod device_info;
 mod event;
 mod extent;
 mod foreign_action;
@@ -18,25 +20,29 @@ mod host_data;
 mod host_task;
 mod native;
 mod queue;
+mod queue_builder;
 mod raw_view;
 mod recording;
 mod runtime;
+mod shortcuts;
 
 pub(crate) use accessor::Accessed;
 pub use accessor::{ReadAccessor, WriteAccessor};
 pub use buffer::Buffer;
 pub use device::Device;
 pub use device_guard::DeviceGuard;
-pub use event::Event;
+pub use device_info::{DeviceInfo, DeviceKind};
+pub use event::{Event, EventFuture};
 pub use extent::{Extent, SliceRange};
 pub use foreign_arguments::{ForeignArgument, ForeignArguments};
 pub use foreign_kernel::ForeignKernel;
 pub use foreign_launch::ForeignLaunch;
 pub use graph::Graph;
-pub use guard::{ReadGuard, WriteGuard};
+pub use guard::{AsyncReadGuard, AsyncWriteGuard, ReadGuard, WriteGuard};
 pub use handler::Handler;
 pub use host_data::HostData;
 pub use native::NativeCommand;
 pub use queue::Queue;
+pub use queue_builder::QueueBuilder;
 pub use raw_view::RawView;
 pub use runtime::{Runtime, RuntimeBuilder, Schedule};

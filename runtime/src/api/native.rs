@@ -90,11 +90,6 @@ impl<L: Loan> NativeCommand<'_, '_, L> {
         self.with(|action| action.closures.is_capturable = true)
     }
 
-    /// Gives it a stream of high priority, for short work that much else is waiting for.
-    pub fn urgent(self) -> Self {
-        self.with(|action| action.closures.is_urgent = true)
-    }
-
     /// Gives it a [`status`](NativeStream::status), and says what each value but zero means. Like
     /// the command's closure, `explain` must not call the runtime.
     pub fn explain_status(self, explain: impl Fn(i32) -> String + Send + Sync + 'static) -> Self {

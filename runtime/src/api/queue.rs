@@ -3,22 +3,53 @@
 use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::queue_builder::ErrorHandler;
 use super::recording::{self, Recording};
-use super::{Event, Graph, Handler, Runtime};
+use super::{Event, Graph, Handler, QueueBuilder, Runtime};
 use crate::error::{ErrorKind, Result};
+use crate::exec::{QueueOrder, Ticket};
 use crate::ir::{Action, Fence, Label, QueueId};
+use crate::unwind::run_quietly;
 
 struct Identity {
     runtime: Runtime,
-    id: QueueId,
+    order: QueueOrder,
+    priority: i32,
+    on_error: Option<ErrorHandler>,
 }
 
 impl Drop for Identity {
     fn drop(&mut self) {
-        let fence = Action::Fence(Fence::QueueDropped(self.id));
-        self.runtime.handle.shared.submit_quietly(&Label::here("queue drop"), &[], fence, false);
+        let (id, label) = (self.order.id, Label::here("queue drop"));
+        let forget = Action::Fence(Fence::QueueDropped(id));
+        let Some(handler) = self.on_error.take() else {
+            self.runtime.handle.shared.submit_quietly(&label, &[], forget, false);
+            return;
+        };
+        let runtime = self.runtime.clone();
+        let report = move || {
+            let unseen = runtime.handle.shared.take_unseen(id);
+            run_quietly(|| unseen.into_iter().for_each(&*handler));
+        };
+        // At once, since the process may be about to end.
+        report();
+        let last = self.runtime.handle.shared.submit_barrier(&self.order, &label);
+        let runtime = self.runtime.clone();
+        let finish = move || {
+            report();
+            runtime.handle.shared.submit_quietly(&Label::here("queue drop"), &[], forget, false);
+        };
+        Ticket::then(&[last], &label, Action::Notify(Box::new(finish)));
+    }
+}
+
+impl QueueBuilder {
+    pub(super) fn on(self, runtime: Runtime) -> Queue {
+        let order = QueueOrder::new(QueueId::fresh(self.is_profiled), self.is_in_order);
+        let priority = self.priority.clamp(0, *runtime.priorities().end());
+        let identity = Identity { runtime, order, priority, on_error: self.on_error };
+        Queue { identity: Arc::new(identity), recording: None }
     }
 }
 
@@ -36,13 +67,22 @@ impl Queue {
     /// A queue on the process's default runtime, whose device is the one that `ANABRANCH_DEVICE`
     /// names, or else the first CUDA device, or else the CPU.
     pub fn new() -> Result<Self> {
-        Ok(Runtime::shared_default()?.queue())
+        Self::builder().build()
     }
 
-    pub(super) fn on(runtime: Runtime) -> Self {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let id = QueueId(NEXT_ID.fetch_add(1, Ordering::Relaxed));
-        Self { identity: Arc::new(Identity { runtime, id }), recording: None }
+    /// Starts describing a queue with another device or other properties.
+    pub fn builder() -> QueueBuilder {
+        QueueBuilder::default()
+    }
+
+    /// Whether each command follows the one before it.
+    pub fn is_in_order(&self) -> bool {
+        self.identity.order.is_in_order
+    }
+
+    /// Its commands' priority, clamped to the [device's range](Runtime::priorities).
+    pub fn priority(&self) -> i32 {
+        self.identity.priority
     }
 
     /// The runtime that this queue belongs to.
@@ -59,17 +99,43 @@ impl Queue {
     #[track_caller]
     #[inline]
     pub fn submit(&self, describe: impl for<'h> FnOnce(&Handler<'h>)) -> Event {
-        let mut handler = Handler::new(&self.runtime().handle, Location::caller());
+        let mut handler = Handler::new(&self.runtime().handle, Location::caller(), self.priority());
         describe(&handler);
         self.commit(&mut handler)
     }
 
     fn commit(&self, handler: &mut Handler<'_>) -> Event {
         let draft = handler.finish();
-        if self.recording.as_ref().is_some_and(|recording| recording.add(draft)) {
-            return Event::recorded();
+        if let Some(event) = self.recording.as_ref().and_then(|recording| recording.add(draft)) {
+            return event;
         }
-        Event::command(self.runtime().handle.shared.submit(draft.command(self.identity.id)))
+        Event::command(self.runtime().handle.shared.submit(draft.command(&self.identity.order)))
+    }
+
+    /// Has this queue's later commands start only after all its earlier ones have ended. The event
+    /// completes then, and never fails. This does not block.
+    ///
+    /// To hold the queue back for other queues' events too, first submit a command that only
+    /// [depends on](Handler::depends_on) them.
+    #[track_caller]
+    pub fn barrier(&self) -> Event {
+        if self.recording.as_ref().is_some_and(|recording| recording.is_open()) {
+            return self.submit(|h| h.refuse(ErrorKind::NotRecordable { what: "a barrier" }));
+        }
+        let (shared, order) = (&self.runtime().handle.shared, &self.identity.order);
+        Event::command(shared.submit_barrier(order, &Label::here("barrier")))
+    }
+
+    /// Takes the failures of its commands so far that nobody has seen, without waiting. They go to
+    /// its [handler](QueueBuilder::on_error) if it has one, and are returned otherwise.
+    pub fn report_errors(&self) -> Result<()> {
+        let Identity { runtime, order, on_error, .. } = &*self.identity;
+        match (runtime.handle.shared.take_unseen(order.id), on_error) {
+            (Some(error), None) => return Err(error),
+            (Some(error), Some(handler)) => handler(error),
+            (None, _) => {}
+        }
+        Ok(())
     }
 
     /// Waits for every command submitted to this queue so far.
@@ -79,7 +145,7 @@ impl Queue {
     #[track_caller]
     pub fn wait(&self) -> Result<()> {
         recording::refuse_while_recording("a wait")?;
-        let fence = Action::Fence(Fence::Queue(self.identity.id));
+        let fence = Action::Fence(Fence::Queue(self.identity.order.id));
         self.runtime().handle.shared.submit_and_wait(&Label::here("wait"), &[], fence).map(drop)
     }
 
@@ -107,7 +173,7 @@ impl Queue {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn record(&self, describe: impl FnOnce(&Queue)) -> Result<Graph> {
-        Recording::collect(self.runtime(), |recording| {
+        Recording::collect(self.runtime(), self.is_in_order(), |recording| {
             describe(&Self { identity: self.identity.clone(), recording: Some(recording) });
         })
     }
@@ -123,10 +189,12 @@ impl Queue {
                 h.refuse(ErrorKind::Foreign { what: "the graph".into() });
             });
         }
-        if self.recording.as_ref().is_some_and(|recording| recording.add_graph(graph)) {
-            return Event::recorded();
+        if let Some(event) =
+            self.recording.as_ref().and_then(|recording| recording.add_graph(graph))
+        {
+            return event;
         }
-        graph.replay(self.identity.id, &Label::here("replay"))
+        graph.replay(&self.identity.order, &Label::here("replay"))
     }
 }
 

@@ -2,14 +2,16 @@
 
 use std::cell::Cell;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
+use super::event::RecordedCommands;
 use super::graph::{Recorded, Repeatable};
 use super::handler::Draft;
-use super::{Graph, Runtime};
+use super::{Buffer, Event, Graph, Runtime};
 use crate::error::{Error, ErrorKind, Result};
-use crate::ir::Action;
+use crate::ir::{Access, Action, Mode};
 
 thread_local! {
     static RECORDINGS: Cell<usize> = const { Cell::new(0) };
@@ -27,8 +29,14 @@ struct Content {
     failure: Option<Error>,
 }
 
-/// `None` once the recording has ended; its queue is then an ordinary one.
-pub(super) struct Recording(Mutex<Option<Content>>);
+pub(super) struct Recording {
+    id: u64,
+    runtime: Runtime,
+    /// What every command overwrites, if the queue is in order.
+    order: Option<Buffer<u8>>,
+    /// `None` once the recording has ended; its queue is then an ordinary one.
+    content: Mutex<Option<Content>>,
+}
 
 /// Ends a recording, even by a panic.
 struct Open(Arc<Recording>);
@@ -36,58 +44,103 @@ struct Open(Arc<Recording>);
 impl Drop for Open {
     fn drop(&mut self) {
         RECORDINGS.set(RECORDINGS.get() - 1);
-        let abandoned = self.0.0.lock().take();
+        let abandoned = self.0.content.lock().take();
         drop(abandoned);
     }
 }
 
 impl Recording {
-    pub(super) fn collect(runtime: &Runtime, describe: impl FnOnce(Arc<Self>)) -> Result<Graph> {
+    pub(super) fn collect(
+        runtime: &Runtime,
+        is_in_order: bool,
+        describe: impl FnOnce(Arc<Self>),
+    ) -> Result<Graph> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let recording = Self {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            runtime: runtime.clone(),
+            order: is_in_order.then(token),
+            content: Mutex::new(Some(Content::default())),
+        };
         RECORDINGS.set(RECORDINGS.get() + 1);
-        let open = Open(Arc::new(Self(Mutex::new(Some(Content::default())))));
+        let open = Open(Arc::new(recording));
         describe(open.0.clone());
-        let Content { commands, failure } = open.0.0.lock().take().unwrap_or_default();
+        let Content { commands, failure } = open.0.content.lock().take().unwrap_or_default();
         failure.map_or_else(|| Ok(Graph::new(runtime, commands)), Err)
     }
 
-    /// Returns false if the recording has ended.
-    pub(super) fn add(&self, draft: &Draft) -> bool {
-        let mut content = self.0.lock();
-        let Some(content) = content.as_mut() else { return false };
-        let Draft { label, accesses, .. } = draft;
-        let action = match (draft.action.as_deref(), &draft.repeatable) {
+    pub(super) fn is_open(&self) -> bool {
+        self.content.lock().is_some()
+    }
+
+    /// Returns `None` if the recording has ended.
+    pub(super) fn add(&self, draft: &Draft) -> Option<Event> {
+        let mut content = self.content.lock();
+        let Content { commands, failure } = content.as_mut()?;
+        let first = commands.len();
+        match self.repeatable(draft) {
+            Ok(action) => {
+                let (label, accesses) = (draft.label.clone(), draft.accesses[..].into());
+                let mut command =
+                    Recorded { label, accesses, action, buffers: draft.used.to_vec() };
+                for earlier in draft.after_recorded.iter().flat_map(|after| after.commands.clone())
+                {
+                    let edge = token();
+                    self.tie(&mut commands[earlier], &edge);
+                    self.tie(&mut command, &edge);
+                }
+                commands.push(command);
+            }
+            Err(error) => drop(failure.get_or_insert(error)),
+        }
+        Some(self.finish(commands, first))
+    }
+
+    /// Returns `None` if the recording has ended.
+    pub(super) fn add_graph(&self, graph: &Graph) -> Option<Event> {
+        let mut content = self.content.lock();
+        let commands = &mut content.as_mut()?.commands;
+        commands.extend_from_slice(graph.recorded());
+        let first = commands.len() - graph.len();
+        Some(self.finish(commands, first))
+    }
+
+    fn repeatable(&self, draft: &Draft) -> Result<Repeatable> {
+        let refuse =
+            |what| Err(Error::from(ErrorKind::NotRecordable { what }).in_task(&draft.label));
+        let is_ours = |after: &RecordedCommands| after.recording == self.id;
+        match (draft.action.as_deref(), &draft.repeatable) {
+            (Some(Action::Refuse(error)), _) => Err(error.clone()),
+            _ if !(draft.after.is_empty() && draft.after_recorded.iter().all(is_ours)) => {
+                refuse("a dependency on an event from outside")
+            }
             (Some(Action::HostTask(_)), Some(job)) => Ok(Repeatable::HostTask(job.clone())),
             (Some(Action::HostTask(_)), None) => {
-                let what = "a host task that runs once (use `repeatable_host_task`)";
-                Err(Error::from(ErrorKind::NotRecordable { what }).in_task(label))
+                refuse("a host task that runs once (use `repeatable_host_task`)")
             }
-            (Some(Action::Refuse(error)), _) => Err(error.clone()),
             (Some(Action::Launch(launch)), _) => Ok(Repeatable::Launch(None, launch.clone())),
             _ => Ok(draft.launch.clone().map_or(Repeatable::Prefetch, |(def, launch)| {
                 Repeatable::Launch(Some(def), launch)
             })),
-        };
-        match action {
-            Ok(action) => {
-                let buffers = draft.used.to_vec();
-                content.commands.push(Recorded {
-                    label: label.clone(),
-                    accesses: accesses[..].into(),
-                    action,
-                    buffers,
-                });
-            }
-            Err(error) => drop(content.failure.get_or_insert(error)),
         }
-        true
     }
 
-    /// Returns false if the recording has ended.
-    pub(super) fn add_graph(&self, graph: &Graph) -> bool {
-        self.0
-            .lock()
-            .as_mut()
-            .map(|content| content.commands.extend_from_slice(graph.recorded()))
-            .is_some()
+    /// Gives the commands from `first` on their queue's order, and an event.
+    fn finish(&self, commands: &mut [Recorded], first: usize) -> Event {
+        if let Some(order) = &self.order {
+            commands[first..].iter_mut().for_each(|command| self.tie(command, order));
+        }
+        Event::recorded(RecordedCommands { recording: self.id, commands: first..commands.len() })
     }
+
+    /// Commands that overwrite one token follow each other, and pass on no errors.
+    fn tie(&self, command: &mut Recorded, token: &Buffer<u8>) {
+        let buffer = token.core.id_in(&self.runtime.handle).expect("no other runtime has seen it");
+        command.accesses.push(Access { buffer, mode: Mode::Overwrite, part: None });
+        command.buffers.push(token.core.clone());
+    }
+}
+
+fn token() -> Buffer<u8> {
+    Buffer::zeroed(1).named("recorded order")
 }

@@ -1,13 +1,15 @@
 //! The runtime: one device, its threads and memory pools, and the tracking that its queues share.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Device, Queue};
-use crate::error::Result;
+use super::{Device, DeviceInfo, DeviceKind, Queue, QueueBuilder};
+use crate::error::{ErrorKind, Result};
 use crate::exec::{Config, Counters, Handle};
+use crate::lower::MAX_POOL;
 use crate::settings;
 use crate::trace::{Recorder, TaskGraph};
 
@@ -30,6 +32,7 @@ pub struct RuntimeBuilder {
     device: Option<Device>,
     schedule: Option<Schedule>,
     device_memory_limit: Option<usize>,
+    streams: Option<usize>,
     trace: bool,
 }
 
@@ -49,6 +52,12 @@ impl RuntimeBuilder {
         Self { device_memory_limit: Some(bytes), ..self }
     }
 
+    /// The size of the stream pool, from 1 to 12. A GPU has 8 by default, as many as its hardware
+    /// queues.
+    pub fn streams(self, streams: usize) -> Self {
+        Self { streams: Some(streams), ..self }
+    }
+
     /// Keeps the graph of what is submitted, for [`Runtime::task_graph`]. `ANABRANCH_DUMP` implies it.
     pub fn trace(self, trace: bool) -> Self {
         Self { trace, ..self }
@@ -56,6 +65,12 @@ impl RuntimeBuilder {
 
     /// Opens the device and starts the runtime.
     pub fn build(self) -> Result<Runtime> {
+        if let Some(streams) = self.streams.filter(|streams| !(1..=MAX_POOL).contains(streams)) {
+            let (name, expected) = ("the number of streams", "from 1 to 12");
+            return Err(
+                ErrorKind::InvalidSetting { name, value: streams.to_string(), expected }.into()
+            );
+        }
         let device = self
             .device
             .map_or_else(settings::device, |device| Ok(Some(device)))?
@@ -71,7 +86,9 @@ impl RuntimeBuilder {
             device_memory_limit: self.device_memory_limit.unwrap_or(usize::MAX),
             recorder,
         };
-        Ok(Runtime { handle: Arc::new(Handle::start(config, |notify| device.open(notify))?) })
+        Ok(Runtime {
+            handle: Arc::new(Handle::start(config, |notify| device.open(notify, self.streams))?),
+        })
     }
 }
 
@@ -90,23 +107,61 @@ impl Runtime {
         RuntimeBuilder::default()
     }
 
-    pub(super) fn shared_default() -> Result<Self> {
-        static DEFAULT: Mutex<Option<Runtime>> = Mutex::new(None);
-        let mut default = DEFAULT.lock();
-        match default.as_ref().filter(|runtime| !runtime.handle.shared.is_shut_down()) {
-            Some(runtime) => Ok(runtime.clone()),
-            None => Ok(default.insert(Self::builder().build()?).clone()),
+    /// The process's runtime for this device, or for the default one.
+    pub(super) fn shared(device: Option<&Device>) -> Result<Self> {
+        /// With whether each is the default.
+        static SHARED: Mutex<Vec<(Runtime, bool)>> = Mutex::new(Vec::new());
+        let mut all = SHARED.lock();
+        all.retain(|(runtime, _)| !runtime.handle.shared.is_shut_down());
+        if let Some((runtime, _)) =
+            all.iter().find(|&&(_, is_default)| is_default && device.is_none())
+        {
+            return Ok(runtime.clone());
         }
+        let wanted = device
+            .cloned()
+            .map_or_else(settings::device, |device| Ok(Some(device)))?
+            .unwrap_or_else(Device::best);
+        let find = |all: &[(Self, bool)], device: &Device| {
+            all.iter().position(|(runtime, _)| device.is(&runtime.handle.shared.properties))
+        };
+        let position = match find(&all, &wanted) {
+            Some(position) => position,
+            None => {
+                let runtime = Self::builder().device(wanted).build()?;
+                match runtime.device_info().kind {
+                    DeviceKind::Simulated if device.is_some() => return Ok(runtime),
+                    // The best device may turn out to be the CPU.
+                    DeviceKind::Cpu if let Some(position) = find(&all, &Device::cpu()) => position,
+                    _ => {
+                        all.push((runtime, false));
+                        all.len() - 1
+                    }
+                }
+            }
+        };
+        all[position].1 |= device.is_none();
+        Ok(all[position].0.clone())
     }
 
-    /// A new queue. A runtime's queues can share buffers.
+    /// A new queue with default properties. A runtime's queues can share buffers.
     pub fn queue(&self) -> Queue {
-        Queue::on(self.clone())
+        QueueBuilder::default().on(self.clone())
     }
 
     /// The device's name, for people.
     pub fn device_name(&self) -> &str {
-        &self.handle.shared.properties.name
+        &self.device_info().name
+    }
+
+    /// The device's properties.
+    pub fn device_info(&self) -> &DeviceInfo {
+        &self.handle.shared.properties.info
+    }
+
+    /// The priorities that the device tells apart. Zero is the default, and higher is more urgent.
+    pub fn priorities(&self) -> RangeInclusive<i32> {
+        0..=self.handle.shared.properties.max_priority.into()
     }
 
     /// Whether the device is a real GPU.

@@ -19,6 +19,7 @@ use super::{
     Backend, Call, EventId, Expected, Failure, Kernel, MAX_STREAMS, Notify, Properties, Transfer,
     host_memory,
 };
+use crate::api::DeviceInfo;
 use crate::error::{Error, Result};
 use crate::ir::{KernelId, Space};
 use crate::kernel::abi::{Fault, KernelDef};
@@ -32,18 +33,14 @@ const NOTIFY_NANOS: Nanos = 100_000;
 /// More parts than threads even out parts of unequal length.
 const PARTS_PER_THREAD: usize = 64;
 
+/// When a timed event was reached, and its stream's busy time then.
+type Stamp = Arc<Mutex<(Instant, Nanos)>>;
+
 enum Operation {
-    Launch {
-        launch: HostLaunch,
-        parts: usize,
-    },
+    Launch { launch: HostLaunch, parts: usize },
     Zero(Span),
-    Wait {
-        stream: usize,
-        operations: u64,
-    },
-    /// Notes the stream's busy time in a timed event.
-    Stamp(Arc<AtomicU64>),
+    Wait { stream: usize, operations: u64 },
+    Stamp(Stamp),
 }
 
 #[derive(Default)]
@@ -132,7 +129,7 @@ impl Streams {
             }
             // SAFETY: the call's contract holds until the operation ends.
             Operation::Zero(span) => unsafe { span.zero() },
-            Operation::Stamp(stamp) => stamp.store(busy_nanos, Ordering::Relaxed),
+            Operation::Stamp(stamp) => *stamp.lock() = (Instant::now(), busy_nanos),
             Operation::Wait { .. } => {}
         }
         0
@@ -157,11 +154,12 @@ fn timed(work: impl FnOnce()) -> Nanos {
 struct Event {
     stream: usize,
     operations: u64,
-    stamp: Option<Arc<AtomicU64>>,
+    stamp: Option<Stamp>,
 }
 
 pub(crate) struct Cpu {
     pool: rayon::ThreadPool,
+    pool_streams: usize,
     streams: Arc<Streams>,
     enqueued: [u64; MAX_STREAMS],
     kernels: Vec<&'static KernelDef>,
@@ -169,7 +167,7 @@ pub(crate) struct Cpu {
 }
 
 impl Cpu {
-    pub(crate) fn new(notify: Notify) -> Result<Self> {
+    pub(crate) fn new(notify: Notify, pool_streams: Option<usize>) -> Result<Self> {
         let pool = rayon::ThreadPoolBuilder::new().thread_name(|_| "anabranch-cpu".into()).build();
         let pool = pool
             .map_err(|error| Error::io("start the CPU's threads", &std::io::Error::other(error)))?;
@@ -181,6 +179,8 @@ impl Cpu {
             notify,
         };
         Ok(Self {
+            pool_streams: pool_streams
+                .unwrap_or((2 * pool.current_num_threads()).clamp(8, MAX_STREAMS)),
             pool,
             streams: Arc::new(streams),
             enqueued: [0; MAX_STREAMS],
@@ -189,12 +189,16 @@ impl Cpu {
         })
     }
 
+    fn stamp(&self, event: EventId) -> (Instant, Nanos) {
+        *self.events[event.0 as usize].stamp.as_ref().expect("the event is timed").lock()
+    }
+
     fn enqueue(&mut self, index: usize, operations: impl IntoIterator<Item = Operation>) {
         let stream = &mut self.streams.states.lock()[index];
         for operation in operations {
             match &operation {
                 Operation::Stamp(stamp) if stream.is_idle() => {
-                    stamp.store(stream.busy_nanos, Ordering::Relaxed)
+                    *stamp.lock() = (Instant::now(), stream.busy_nanos)
                 }
                 Operation::Wait { .. } if self.streams.is_ready(&operation) => {}
                 _ => {
@@ -214,10 +218,11 @@ impl Backend for Cpu {
     fn properties(&self) -> Properties {
         let threads = self.pool.current_num_threads();
         Properties {
-            name: format!("CPU, {threads} threads"),
+            info: DeviceInfo::cpu(threads),
+            max_priority: 0,
             compute: Space::Host,
             batching: Batching::Sequences,
-            streams: (2 * threads).clamp(8, MAX_STREAMS),
+            streams: self.pool_streams,
             gpu: None,
             checks_races: false,
         }
@@ -283,7 +288,8 @@ impl Backend for Cpu {
     }
 
     fn create_event(&mut self, timed: bool) -> Result<EventId> {
-        self.events.push(Event { stamp: timed.then(Arc::default), ..Event::default() });
+        let stamp = timed.then(|| Arc::new(Mutex::new((Instant::now(), 0))));
+        self.events.push(Event { stamp, ..Event::default() });
         Ok(EventId(self.events.len() as u64 - 1))
     }
 
@@ -308,13 +314,11 @@ impl Backend for Cpu {
     }
 
     fn elapsed(&mut self, start: EventId, end: EventId) -> Result<Nanos> {
-        let stamp = |event: EventId| {
-            self.events[event.0 as usize]
-                .stamp
-                .as_ref()
-                .map_or(0, |stamp| stamp.load(Ordering::Relaxed))
-        };
-        Ok(stamp(end).saturating_sub(stamp(start)))
+        Ok(self.stamp(end).1.saturating_sub(self.stamp(start).1))
+    }
+
+    fn reached_at(&mut self, event: EventId) -> Result<Instant> {
+        Ok(self.stamp(event).0)
     }
 
     #[inline]

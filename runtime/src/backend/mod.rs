@@ -11,7 +11,9 @@ pub(crate) mod null;
 pub(crate) mod sim;
 
 use std::sync::Arc;
+use std::time::Instant;
 
+use crate::api::DeviceInfo;
 use crate::error::{Error, ErrorKind, Result};
 use crate::foreign::{Closures, Foreign, Interface};
 use crate::ir::{KernelId, Space};
@@ -25,7 +27,9 @@ pub(crate) const SERIALS_PER_STREAM: u32 = 8192;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Properties {
-    pub(crate) name: String,
+    pub(crate) info: DeviceInfo,
+    /// The priority of the most urgent work. That of ordinary work is zero.
+    pub(crate) max_priority: u8,
     /// Where kernels find their data.
     pub(crate) compute: Space,
     pub(crate) batching: Batching,
@@ -108,11 +112,12 @@ pub(crate) struct Transfer {
     pub(crate) source: Span,
 }
 
-/// How long a launch or batch is expected to take.
-#[derive(Clone, Copy, Debug)]
+/// How long a launch or batch is expected to take, and how urgent it is.
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Expected {
     pub(crate) nanos: Option<Nanos>,
     pub(crate) brief: bool,
+    pub(crate) priority: u8,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -180,6 +185,9 @@ pub(crate) trait Backend: Send {
 
     /// The time between two finished, timed events of one stream.
     fn elapsed(&mut self, start: EventId, end: EventId) -> Result<Nanos>;
+
+    /// When a finished, timed event was reached. It must be recorded anew before any other use.
+    fn reached_at(&mut self, event: EventId) -> Result<Instant>;
 
     /// Removes the fault that the finished launch with this serial reported, if any.
     fn take_fault(&mut self, stream: usize, serial: u32) -> Option<Failure>;

@@ -1,8 +1,11 @@
 //! A back end that accepts work and does none, for measuring the runtime alone.
 
+use std::time::Instant;
+
 use super::{
     Backend, Call, EventId, Expected, Failure, GraphNode, Kernel, Properties, Transfer, host_memory,
 };
+use crate::api::DeviceInfo;
 use crate::error::Result;
 use crate::ir::{KernelId, Space};
 
@@ -14,7 +17,8 @@ pub(crate) struct Null;
 impl Backend for Null {
     fn properties(&self) -> Properties {
         Properties {
-            name: "null device".into(),
+            info: DeviceInfo::null(),
+            max_priority: 0,
             compute: Space::Device,
             batching: Batching::MergedAndGraphs,
             streams: 8,
@@ -74,6 +78,10 @@ impl Backend for Null {
 
     fn elapsed(&mut self, _: EventId, _: EventId) -> Result<Nanos> {
         Ok(0)
+    }
+
+    fn reached_at(&mut self, _: EventId) -> Result<Instant> {
+        Ok(Instant::now())
     }
 
     fn take_fault(&mut self, _: usize, _: u32) -> Option<Failure> {

@@ -12,12 +12,12 @@ use super::burst::Pace;
 use super::dispatcher::pause;
 use super::inbox::{Inbox, LaunchParts};
 use super::outcomes::{Page, TASKS_PER_PAGE, Ticket};
-use super::{Shared, Storage};
+use super::{QueueOrder, Shared, Storage};
 use crate::backend::Kernel;
 use crate::error::{Error, ErrorKind, Result};
 use crate::hazard::Tracker;
 use crate::ir::{
-    Access, Action, BufferId, Fence, KernelId, Label, Launch, Mode, NodeId, Owner, Space,
+    Access, Action, BufferId, Fence, KernelId, Label, Launch, Mode, NodeId, Owner, QueueId, Space,
 };
 use crate::kernel::abi::KernelDef;
 use crate::lower::Flush;
@@ -40,7 +40,9 @@ pub(crate) enum Job<'a> {
 
 /// A task before it has a number and edges.
 pub(crate) struct Command<'a> {
-    pub(crate) owner: Owner,
+    pub(crate) queue: &'a QueueOrder,
+    /// What it follows besides its hazards and its queue's order.
+    pub(crate) after: &'a [NodeId],
     pub(crate) label: &'a Label,
     pub(crate) accesses: &'a [Access],
     pub(crate) job: Job<'a>,
@@ -157,14 +159,59 @@ impl Shared {
         accesses: &[Access],
         action: Action,
     ) -> Result<NodeId> {
+        let ticket = self.submit_to_wait(label, accesses, action);
+        let task = ticket.first();
+        ticket.wait().map(|()| task).inspect_err(|_| self.withdraw(task))
+    }
+
+    /// Submits an action that the caller will wait for, or else hand to the dispatcher.
+    pub(crate) fn submit_to_wait(
+        self: &Arc<Self>,
+        label: &Label,
+        accesses: &[Access],
+        action: Action,
+    ) -> Ticket {
         let action = Box::new(action);
         let mut front = self.lock_front();
         front.shut_down |= matches!(*action, Action::Fence(Fence::Everything));
         self.end_burst(&mut front, matches!(*action, Action::Guard(_, Space::Host)));
-        let task = self.push(&mut front, Owner::Runtime, label, accesses, Err(action));
+        let task = self.push(&mut front, Owner::Runtime, label, (accesses, []), Err(action));
+        front.ticket(task)
+    }
+
+    /// Has the queue's later commands follow all its earlier ones.
+    pub(crate) fn submit_barrier(self: &Arc<Self>, queue: &QueueOrder, label: &Label) -> Ticket {
+        let mut front = self.front_with_room();
+        let action = Box::new(Action::Fence(Fence::Barrier(queue.id)));
+        let task = self.push(&mut front, Owner::Runtime, label, (&[], []), Err(action));
+        queue.follow(task);
         let ticket = front.ticket(task);
-        drop(front);
-        ticket.wait().map(|()| task).inspect_err(|_| self.withdraw(task))
+        if queue.id.is_profiled() {
+            front.page.note_submission(task);
+        }
+        self.hand_on(front, Flush::Pause);
+        ticket
+    }
+
+    /// Submits a callback or a notification after these tasks. It comes back if the runtime has
+    /// ended, and so have they.
+    pub(super) fn submit_after(
+        self: &Arc<Self>,
+        tasks: impl Iterator<Item = NodeId>,
+        label: &Label,
+        action: Action,
+    ) -> Option<Action> {
+        // Holding the engine keeps it from ending before it has heard of the task.
+        let engine = self.engine.lock();
+        if engine.is_stopped() {
+            return Some(action);
+        }
+        let is_callback = matches!(action, Action::HostTask(_));
+        let owner = if is_callback { Owner::Queue(QueueId::CALLBACKS) } else { Owner::Runtime };
+        self.push(&mut self.lock_front(), owner, label, (&[], tasks), Err(Box::new(action)));
+        drop(engine);
+        self.signals.wake();
+        None
     }
 
     /// Frees a buffer after its last task. This never blocks.
@@ -188,7 +235,7 @@ impl Shared {
     ) -> NodeId {
         let action = Box::new(action);
         let mut front = self.lock_front();
-        let task = self.push(&mut front, Owner::Runtime, label, accesses, Err(action));
+        let task = self.push(&mut front, Owner::Runtime, label, (accesses, []), Err(action));
         let piling_up = front.inbox.tasks.len() >= IDLE_RELEASES;
         drop(front);
         if (urgent || piling_up) && !self.signals.bursting.load(Ordering::SeqCst) {
@@ -249,7 +296,7 @@ impl Shared {
         front: &mut FrontGuard<'_>,
         command: Command<'_>,
     ) -> (NodeId, Option<Box<Action>>) {
-        let Command { owner, label, accesses, job } = command;
+        let Command { queue, after, label, accesses, job } = command;
         let refusal = |error: Error| Err(Box::new(Action::Refuse(error.in_task(label))));
         let mut what = match job {
             Job::Launch(def, launch) => match self.kernel_id(front, def) {
@@ -262,7 +309,15 @@ impl Shared {
         if front.shut_down {
             refused = std::mem::replace(&mut what, refusal(ErrorKind::ShutDown.into())).err();
         }
-        (self.push(front, owner, label, accesses, what), refused)
+        let after = queue.predecessor().into_iter().chain(after.iter().copied());
+        let task = self.push(front, Owner::Queue(queue.id), label, (accesses, after), what);
+        if queue.is_in_order {
+            queue.follow(task);
+        }
+        if queue.id.is_profiled() {
+            front.page.note_submission(task);
+        }
+        (task, refused)
     }
 
     pub(crate) fn id_of(&self, def: &'static KernelDef) -> Result<KernelId> {
@@ -299,14 +354,15 @@ impl Shared {
         id
     }
 
-    /// `what` is a launch, or else any other action.
+    /// The task follows its hazards and the tasks in `after`. `what` is a launch, or else any other
+    /// action.
     #[inline(always)]
     fn push(
         self: &Arc<Self>,
         front: &mut Front,
         owner: Owner,
         label: &Label,
-        accesses: &[Access],
+        (accesses, after): (&[Access], impl IntoIterator<Item = NodeId>),
         what: Result<LaunchParts<'_>, Box<Action>>,
     ) -> NodeId {
         let id = NodeId::task(front.next_task);
@@ -320,13 +376,15 @@ impl Shared {
                 // Two tasks often conflict in several ways. Repeats are harmless, so only near
                 // ones are sifted.
                 let mut near = 0u64;
-                front.tracker.track(id, accesses, |from| {
+                let mut follow = |from| {
                     let bit = 1u64.unbounded_shl(id.distance_from(from).min(64) as u32);
                     if near & bit == 0 {
                         near |= bit;
                         deps.push(from);
                     }
-                });
+                };
+                front.tracker.track(id, accesses, &mut follow);
+                after.into_iter().for_each(follow);
             }
             Some(recorder) => {
                 let action = what.as_ref().err().map(|action| &**action);
@@ -338,6 +396,11 @@ impl Shared {
                         recorder.add_hazard(id, &edge);
                     });
                 }
+                for from in after {
+                    deps.push(from);
+                    recorder.add_order(from, id);
+                }
+                recorder.add_to_queue(id, owner, action);
             }
         }
         front.inbox.tasks.push(owner, label, accesses, what);

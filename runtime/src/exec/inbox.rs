@@ -12,6 +12,7 @@ use crate::ir::{
     Access, Accesses, Action, BufferId, Header, KernelId, Label, Launch, NodeId, Owner, Work,
 };
 use crate::kernel::Binding;
+use crate::kernel::abi::{PRIORITY_SHIFT, TAG};
 use crate::region::Region;
 
 /// A launch whose parts are borrowed.
@@ -21,6 +22,13 @@ pub(super) struct LaunchParts<'a> {
     pub(super) rank: u8,
     pub(super) record: &'a [u64],
     pub(super) bindings: &'a [Binding],
+}
+
+impl LaunchParts<'_> {
+    #[inline(always)]
+    pub(super) fn priority(&self) -> u8 {
+        (self.record[TAG] >> PRIORITY_SHIFT) as u8
+    }
 }
 
 impl<'a> From<&'a Launch> for LaunchParts<'a> {

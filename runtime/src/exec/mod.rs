@@ -19,18 +19,24 @@ mod exit;
 mod foreign;
 mod front;
 mod inbox;
+mod order;
 mod outcomes;
 mod pool;
 mod shared;
 mod storage;
 mod wait;
+mod watch;
 mod workers;
 
 pub(crate) use blocking::{Blocker, Holding, block};
 pub use counters::Counters;
 
+pub(crate) use engine::Failures;
 pub(crate) use foreign::{ForeignKey, Loaded};
 pub(crate) use front::{Command, Job};
+pub(crate) use order::QueueOrder;
 pub(crate) use outcomes::Ticket;
+pub use outcomes::{Profile, Status};
 pub(crate) use shared::{Config, Handle, Shared};
 pub(crate) use storage::{Imported, Storage};
+pub(crate) use watch::Watch;

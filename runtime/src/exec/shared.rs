@@ -19,7 +19,7 @@ use crate::api::Schedule;
 use crate::backend::cuda::Compiler;
 use crate::backend::{Backend, Notify, Properties};
 use crate::error::{Error, Result};
-use crate::ir::{Access, Action, Fence, Label, NodeId, Space};
+use crate::ir::{Access, Action, Fence, Label, NodeId, QueueId, Space};
 use crate::lower::{Batching, Flush};
 use crate::plan::RecordedLaunch;
 use crate::trace::Recorder;
@@ -131,6 +131,15 @@ impl Shared {
     /// How many of these launches, from the first, one program may have. They must have run before.
     pub(crate) fn room_for(&self, launches: &[RecordedLaunch]) -> usize {
         self.engine.lock().room_for(launches)
+    }
+
+    /// The failures of a queue's commands so far that nobody has seen. This does not wait.
+    pub(crate) fn take_unseen(self: &Arc<Self>, queue: QueueId) -> Option<Error> {
+        let mut engine = self.engine.lock();
+        engine.pump(self, Flush::Pause);
+        let unseen = engine.take_unseen(queue);
+        self.leave(engine);
+        unseen.inspect(Error::mark_seen)
     }
 
     /// Where a range that a guard holds on the device is.

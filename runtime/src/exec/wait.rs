@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use super::shared::BRIEF_SPIN;
-use super::{Blocker, Shared, block};
+use super::{Blocker, Shared, Status, block};
 use crate::error::{ErrorKind, Result};
 use crate::ir::{Hold, NodeId};
 use crate::lower::Flush;
@@ -31,23 +31,52 @@ impl Blocker for TaskBlocker {
 impl Shared {
     /// Returns once each task has retired or, if it is a guard, been granted.
     pub(super) fn wait(self: &Arc<Self>, mut tasks: Range<u64>) -> Result<()> {
-        while let Some(task) = self.drive(&mut tasks) {
+        while let Some(task) = self.drive(&mut tasks, LONGEST_DRIVE) {
             self.sleep(task)?;
         }
         Ok(())
     }
 
-    /// Drives the engine once, and says whether the tasks are done.
-    pub(super) fn poll(self: &Arc<Self>, mut tasks: Range<u64>) -> bool {
-        let mut engine = self.engine.lock();
-        engine.pump(self, Flush::Pause);
-        let done = engine.next_pending(&mut tasks).is_none();
-        self.leave(engine);
-        done
+    /// Says whether they were done in time. This wait ends by itself, so it closes no cycle.
+    pub(super) fn wait_until(self: &Arc<Self>, mut tasks: Range<u64>, deadline: Instant) -> bool {
+        let left = || deadline.saturating_duration_since(Instant::now());
+        while let Some(task) = self.drive(&mut tasks, left().min(LONGEST_DRIVE)) {
+            while self.nap(task, Some(left())).is_none() {
+                if left().is_zero() {
+                    return false;
+                }
+            }
+            if self.engine.lock().is_stopped() {
+                break;
+            }
+        }
+        true
     }
 
-    /// Drives the engine while that is worthwhile. Returns a task that is still pending.
-    fn drive(self: &Arc<Self>, tasks: &mut Range<u64>) -> Option<NodeId> {
+    /// How long a waiter goes on without progress before it sleeps.
+    pub(super) fn patience(&self) -> Duration {
+        if self.patient { PATIENT_SPIN } else { BRIEF_SPIN }
+    }
+
+    /// Drives the engine once, and says how far the tasks have come.
+    pub(super) fn poll(self: &Arc<Self>, mut tasks: Range<u64>) -> Status {
+        let (mut engine, first) = (self.engine.lock(), tasks.start);
+        engine.pump(self, Flush::Pause);
+        let status = match engine.next_pending(&mut tasks).filter(|_| !engine.is_stopped()) {
+            None => Status::Complete,
+            Some(task) if task.number() > first || engine.has_started(task) => Status::Running,
+            Some(_) => Status::Submitted,
+        };
+        self.leave(engine);
+        status
+    }
+
+    /// Drives the engine while that is worthwhile, once at least. Returns a task that is still pending.
+    pub(super) fn drive(
+        self: &Arc<Self>,
+        tasks: &mut Range<u64>,
+        longest: Duration,
+    ) -> Option<NodeId> {
         let signals = &self.signals;
         signals.drivers.fetch_add(1, SeqCst);
         let mut engine = self.engine.lock();
@@ -56,8 +85,8 @@ impl Shared {
             self.end_burst(&mut self.lock_front(), false);
         }
         let (mut idle, mut last_look) = (Duration::ZERO, Instant::now());
-        let (start, spin) = (last_look, if self.patient { PATIENT_SPIN } else { BRIEF_SPIN });
-        while pending.is_some() && idle < spin && last_look - start < LONGEST_DRIVE {
+        let (start, spin) = (last_look, self.patience());
+        while pending.is_some() && idle < spin && last_look - start <= longest {
             let progressed = engine.pump(self, Flush::Wait);
             pending = engine.next_pending(tasks);
             if pending.is_none() {
@@ -95,25 +124,33 @@ impl Shared {
     }
 
     fn sleep(self: &Arc<Self>, task: NodeId) -> Result<()> {
-        let mut abandoned = false;
+        let mut outcome = None;
         block(Arc::new(TaskBlocker { shared: self.clone(), task }), |timeout| {
-            let mut engine = self.engine.lock();
-            if !engine.is_stopped() && engine.is_pending(task) {
-                engine.sleepers.push(task);
-                if engine.needs_attention() {
-                    self.signals.wake();
-                }
-                match timeout {
-                    Some(timeout) => drop(self.progressed.wait_for(&mut engine, timeout)),
-                    None => self.progressed.wait(&mut engine),
-                }
-                let mine = engine.sleepers.iter().position(|&sleeper| sleeper == task);
-                engine.sleepers.swap_remove(mine.expect("only a sleeper removes its entry"));
-            }
-            // A runtime without handles stops as soon as its last task has retired.
-            abandoned = engine.is_stopped() && engine.is_pending(task);
-            abandoned || !engine.is_pending(task)
+            outcome = self.nap(task, timeout);
+            outcome.is_some()
         })?;
-        if abandoned { Err(ErrorKind::ShutDown.into()) } else { Ok(()) }
+        outcome.expect("blocking ends only with one")
+    }
+
+    /// Sleeps until something has happened. Returns `None` if the task is still to be waited for.
+    fn nap(&self, task: NodeId, timeout: Option<Duration>) -> Option<Result<()>> {
+        let mut engine = self.engine.lock();
+        if !engine.is_stopped() && engine.is_pending(task) {
+            engine.sleepers.push(task);
+            if engine.needs_attention() {
+                self.signals.wake();
+            }
+            match timeout {
+                Some(timeout) => drop(self.progressed.wait_for(&mut engine, timeout)),
+                None => self.progressed.wait(&mut engine),
+            }
+            let mine = engine.sleepers.iter().position(|&sleeper| sleeper == task);
+            engine.sleepers.swap_remove(mine.expect("only a sleeper removes its entry"));
+        }
+        // A runtime without handles stops as soon as its last task has retired.
+        match engine.is_pending(task) {
+            true => engine.is_stopped().then(|| Err(ErrorKind::ShutDown.into())),
+            false => Some(Ok(())),
+        }
     }
 }

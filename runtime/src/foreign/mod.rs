@@ -114,7 +114,6 @@ pub(crate) struct Closures {
     pub(crate) on_cpu: Option<Box<OnCpu>>,
     pub(crate) explain_status: Option<Box<dyn Fn(i32) -> String + Send + Sync>>,
     pub(crate) is_capturable: bool,
-    pub(crate) is_urgent: bool,
 }
 
 impl Closures {

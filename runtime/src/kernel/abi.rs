@@ -4,7 +4,7 @@
 //!
 //! | Words | Content |
 //! |---|---|
-//! | [`TAG`] | bits 0 to 23: the launch's serial number; 24 to 31: the back end's; high half: the *zeroed* mask |
+//! | [`TAG`] | bits 0 to 23: the launch's serial number; 24 to 31: its priority, then the back end's; high half: the *zeroed* mask |
 //! | [`ORIGIN`] | added to the position along the first axis to give `id[0]` |
 //! | [`EXTENT`].. | the number of work-items along each of the kernel's `rank` axes |
 //! | the rest | the arguments, in order |
@@ -25,8 +25,15 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 pub(crate) const TAG: usize = 0;
+pub(crate) const PRIORITY_SHIFT: u32 = 24;
 pub(crate) const ORIGIN: usize = 1;
 pub(crate) const EXTENT: usize = 2;
+
+/// Puts a serial number in place of the priority.
+#[inline]
+pub(crate) fn set_serial(record: &mut [u64], serial: u32) {
+    record[TAG] = record[TAG] & !u64::from(u32::MAX) | u64::from(serial);
+}
 
 /// The words of one launch.
 pub(crate) type Record = SmallVec<[u64; 12]>;

@@ -79,13 +79,23 @@ pub(crate) enum Item {
         /// Equal for tasks at the same point of a repeating sequence.
         fingerprint: u64,
     },
-    /// A copy, a zeroing or a replay.
+    /// A copy, a zeroing, a replay, or a launch that must not be batched.
     Other {
         lane: Lane,
-        nanos: Nanos,
+        nanos: Option<Nanos>,
         /// For a copy so small that a kernel could do it on the side, where it goes.
         rides_into: Option<Space>,
     },
+}
+
+impl Item {
+    /// The same, to be lowered to a unit by itself.
+    pub(crate) fn alone(self) -> Self {
+        match self {
+            Self::Launch { lane, .. } => Self::Other { lane, nanos: None, rides_into: None },
+            Self::Other { lane, nanos, .. } => Self::Other { lane, nanos, rides_into: None },
+        }
+    }
 }
 
 /// Whether more instructions are expected soon.
@@ -292,7 +302,7 @@ impl Lowerer {
     fn describe(&self, item: Item) -> (Option<ClassId>, Lane, Option<Nanos>) {
         match item {
             Item::Launch { class, lane, .. } => (Some(class), lane, self.timings.estimate(class)),
-            Item::Other { lane, nanos, .. } => (None, lane, Some(nanos)),
+            Item::Other { lane, nanos, .. } => (None, lane, nanos),
         }
     }
 

@@ -84,6 +84,7 @@ fn dependency_style(dependency: &Dependency) -> &'static str {
     match dependency {
         Dependency::Hazard { hazard: Hazard::ReadAfterWrite, .. } => "",
         Dependency::Hazard { .. } => "color = firebrick, fontcolor = firebrick",
+        Dependency::Order => "color = steelblue",
         Dependency::Data => "style = dashed, color = gray50",
     }
 }

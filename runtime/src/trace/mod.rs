@@ -24,6 +24,8 @@ pub enum StepKind {
     Empty,
     /// A command that was refused.
     Refused,
+    /// A queue's barrier.
+    Barrier,
     /// A `host_read` or `host_write`.
     Guard,
     /// An inserted copy to the device.
@@ -75,6 +77,8 @@ pub enum Dependency {
         /// In elements, such as `[0..4, 2..3]`.
         range: String,
     },
+    /// The program asked for it: with `depends_on`, a barrier or an in-order queue.
+    Order,
     /// One of them was inserted to bring the other its data, or to do part of its work.
     Data,
 }

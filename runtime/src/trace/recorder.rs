@@ -11,7 +11,7 @@ use super::{Dependency, Dispatch, Step, StepKind, TaskGraph};
 use crate::error::Result;
 use crate::exec::Storage;
 use crate::hazard::Edge;
-use crate::ir::{Access, Action, BufferId, Label, NodeId, Space};
+use crate::ir::{Access, Action, BufferId, Fence, Label, NodeId, Owner, QueueId, Space};
 use crate::lower::Form;
 use crate::region::Region;
 
@@ -21,6 +21,8 @@ pub(crate) struct Recorder {
     graph: TaskGraph,
     steps: FxHashMap<NodeId, NodeIndex>,
     buffers: Vec<Weak<Storage>>,
+    /// Each queue's steps from its last barrier on.
+    queues: FxHashMap<QueueId, Vec<NodeIndex>>,
     dump: Option<PathBuf>,
 }
 
@@ -42,6 +44,7 @@ impl Recorder {
             graph: TaskGraph::default(),
             steps: FxHashMap::default(),
             buffers: Vec::new(),
+            queues: FxHashMap::default(),
             dump,
         };
         recorder.write_dump()?;
@@ -90,7 +93,12 @@ impl Recorder {
                 Action::CopyTo(Space::Device) => StepKind::Upload,
                 Action::CopyTo(Space::Host) => StepKind::Download,
                 Action::Zero => StepKind::Zero,
-                Action::ClearError | Action::Join | Action::Fence(_) | Action::Release => return,
+                Action::Fence(Fence::Barrier(_)) => StepKind::Barrier,
+                Action::ClearError
+                | Action::Notify(_)
+                | Action::Join
+                | Action::Fence(_)
+                | Action::Release => return,
             },
         };
         if self.is_full() {
@@ -116,6 +124,26 @@ impl Recorder {
                 to,
                 Dependency::Hazard { hazard: edge.hazard, buffer, range },
             );
+        }
+    }
+
+    pub(crate) fn add_order(&mut self, from: NodeId, to: NodeId) {
+        if let Some((&from, &to)) = self.steps.get(&from).zip(self.steps.get(&to)) {
+            self.graph.graph.add_edge(from, to, Dependency::Order);
+        }
+    }
+
+    /// Notes a command, or puts a barrier after its queue's commands.
+    pub(crate) fn add_to_queue(&mut self, id: NodeId, owner: Owner, action: Option<&Action>) {
+        let Some(&step) = self.steps.get(&id) else { return };
+        match (owner, action) {
+            (Owner::Queue(queue), _) => self.queues.entry(queue).or_default().push(step),
+            (_, Some(&Action::Fence(Fence::Barrier(queue)))) => {
+                for earlier in self.queues.insert(queue, vec![step]).into_iter().flatten() {
+                    self.graph.graph.add_edge(earlier, step, Dependency::Order);
+                }
+            }
+            _ => {}
         }
     }
 

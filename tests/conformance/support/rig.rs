@@ -1,7 +1,7 @@
 //! A runtime under test, with the commands that many tests submit.
 
 use anabranch::prelude::*;
-use anabranch::{RuntimeBuilder, Simulator};
+use anabranch::{QueueBuilder, RuntimeBuilder, Simulator};
 
 use super::kernels::{accumulate, add_element, affine, spin};
 use super::watchdog::report_progress;
@@ -48,6 +48,11 @@ impl Rig {
 
     pub(crate) fn runtime(&self) -> &Runtime {
         self.queue.runtime()
+    }
+
+    /// Describes another queue on its runtime.
+    pub(crate) fn queue_builder(&self) -> QueueBuilder {
+        Queue::builder().runtime(self.runtime())
     }
 
     pub(crate) fn counters(&self) -> Counters {

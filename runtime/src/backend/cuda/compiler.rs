@@ -40,13 +40,17 @@ fn load_nvrtc() -> bool {
 }
 
 impl Compiler {
+    pub(crate) fn is_installed() -> bool {
+        // SAFETY: loading NVRTC runs only its initialisers.
+        load_nvrtc() || unsafe { sys::is_culib_present() }
+    }
+
     /// For a GPU whose compute capability, times ten, is `architecture`.
     pub(crate) fn new(architecture: i32) -> Result<Self> {
         let (mut major, mut minor) = (0, 0);
         // SAFETY: the library is known to be there before it is called, with valid pointers.
         let found = unsafe {
-            (load_nvrtc() || sys::is_culib_present())
-                && sys::nvrtcVersion(&mut major, &mut minor).result().is_ok()
+            Self::is_installed() && sys::nvrtcVersion(&mut major, &mut minor).result().is_ok()
         };
         if !found {
             return Err(ErrorKind::NoCompiler.into());

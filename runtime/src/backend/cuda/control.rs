@@ -5,19 +5,18 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use cudarc::driver::sys;
 
-use super::STREAMS;
 use super::driver::cu;
-use crate::backend::{Failure, SERIALS_PER_STREAM, Transfer};
+use crate::backend::{Failure, MAX_STREAMS, SERIALS_PER_STREAM, Transfer};
 use crate::error::Result;
 use crate::kernel::abi::Fault;
 
-const SERIALS: usize = STREAMS * SERIALS_PER_STREAM as usize;
+const SERIALS: usize = MAX_STREAMS * SERIALS_PER_STREAM as usize;
 /// Words for graphs' first serials. Word 0 stays zero, for launches outside graphs.
 pub(super) const BASE_WORDS: usize = 4096;
 /// `AbCounters`, one for each stream.
 const COUNTER_WORDS: usize = 64;
 /// The device's words: the counters, the bases, then a claim for each serial.
-const BASES_AT: usize = STREAMS * COUNTER_WORDS;
+const BASES_AT: usize = MAX_STREAMS * COUNTER_WORDS;
 const CLAIMS_AT: usize = BASES_AT + BASE_WORDS;
 
 /// The fault that `status.cu` reports.
@@ -96,7 +95,7 @@ pub(super) struct Control {
     flags: u64,
     signals: u64,
     /// Where each stream's counters will stand after the launches so far.
-    counted: [u32; STREAMS],
+    counted: [u32; MAX_STREAMS],
 }
 
 impl Control {
@@ -117,7 +116,7 @@ impl Control {
                 Ok(start as u64)
             };
             if self.flags == 0 {
-                self.flags = zeroed_pinned(STREAMS * CACHE_LINE)?;
+                self.flags = zeroed_pinned(MAX_STREAMS * CACHE_LINE)?;
             }
             if can_fault && self.faults == 0 {
                 self.faults = zeroed_pinned(SERIALS * size_of::<Entry>())?;

@@ -5,9 +5,11 @@
 //! CUDA code in the process.
 
 mod cache;
+mod clock;
 mod code;
 mod compiler;
 mod control;
+pub(crate) mod discovery;
 mod driver;
 mod foreign;
 mod graph;
@@ -20,15 +22,17 @@ mod stream;
 mod transfer;
 
 use std::collections::VecDeque;
-use std::ffi::{CStr, c_void};
+use std::ffi::c_void;
 use std::ptr::null_mut;
+use std::time::Instant;
 
+use clock::Clock;
 use code::Code;
 pub(crate) use compiler::Compiler;
 use control::{BASE_WORDS, Control, Signal};
 pub use cudarc;
 pub use cudarc::driver::LaunchConfig;
-use cudarc::driver::sys::{self, CUdevice_attribute, CUevent_flags, CUresult};
+use cudarc::driver::sys::{self, CUevent_flags, CUresult};
 use driver::{check, cu};
 use graph::Graph;
 pub use interop::LentSlice;
@@ -40,6 +44,7 @@ use rustc_hash::FxHashMap;
 use stream::Stream;
 
 use super::{Backend, Call, EventId, Expected, Failure, GraphNode, Kernel, Properties, Transfer};
+use crate::api::DeviceInfo;
 use crate::error::{ErrorKind, Result};
 use crate::foreign::{Foreign, Interface};
 use crate::ir::{KernelId, Space};
@@ -48,7 +53,6 @@ use crate::region::Span;
 
 /// The driver has eight hardware queues by default; more streams would share them.
 const POOL_STREAMS: usize = 8;
-const STREAMS: usize = POOL_STREAMS + SPECIAL_STREAMS;
 
 /// A reference to the primary context.
 struct Context {
@@ -76,13 +80,16 @@ impl Drop for Context {
 
 struct Event {
     handle: sys::CUevent,
+    /// When it was last recorded, if it is timed.
+    recorded: Option<Instant>,
     /// Tells of completion about a microsecond before the driver does.
     signal: Option<Signal>,
 }
 
 pub(crate) struct Cuda {
-    name: String,
+    info: DeviceInfo,
     ordinal: usize,
+    max_priority: u8,
     /// Programmatic dependent launch, from compute capability 9.0: a kernel's blocks start while
     /// the one before it runs, and wait for it on the device. It hides a third of the gap between
     /// kernels, but waiting blocks take room, so it is only for brief ones.
@@ -97,6 +104,7 @@ pub(crate) struct Cuda {
     free_base_words: VecDeque<usize>,
     codes: Vec<Code>,
     control: Control,
+    clock: Clock,
     table: Vec<u64>,
     // Last, so that it is dropped last.
     context: Context,
@@ -107,43 +115,48 @@ pub(crate) struct Cuda {
 unsafe impl Send for Cuda {}
 
 impl Cuda {
-    pub(crate) fn open(ordinal: usize) -> Result<(Self, Compiler)> {
-        let (device, driver_version) = driver::find_device(ordinal)?;
-        // SAFETY: the device exists, and the name's buffer is longer than the length given.
-        unsafe {
-            let attribute = |attribute| cu!(cuDeviceGetAttribute(=> attribute, device));
-            let architecture = 10
-                * attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
-                + attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
-            let compiler = Compiler::new(architecture)?;
-            // Cubins run on any driver of their major version or later.
-            if compiler.version / 1000 > driver_version / 1000 {
-                let (driver, needed) =
-                    (driver::version_text(driver_version), driver::version_text(compiler.version));
-                return Err(ErrorKind::DriverTooOld { driver, needed }.into());
-            }
-            let mut name = [0; 256];
-            cu!(cuDeviceGetName(name.as_mut_ptr(), 255, device))?;
-            let streams = |pool: usize| {
-                let stream = |index| Stream::new(ordinal, is_urgent_stream(index, pool));
-                (0..pool + SPECIAL_STREAMS).map(stream).collect()
-            };
-            let cuda = Self {
-                name: CStr::from_ptr(name.as_ptr()).to_string_lossy().into_owned(),
-                ordinal,
-                can_overlap: architecture >= 90,
-                streams: streams(POOL_STREAMS),
-                lanes: streams(MAX_POOL),
-                events: Vec::new(),
-                graphs: FxHashMap::default(),
-                free_base_words: (1..BASE_WORDS).collect(),
-                codes: Vec::new(),
-                control: Control::default(),
-                table: Vec::new(),
-                context: Context { device, handle: cu!(cuDevicePrimaryCtxRetain(=> device))? },
-            };
-            Ok((cuda, compiler))
+    pub(crate) fn open(ordinal: usize, pool: Option<usize>) -> Result<(Self, Compiler)> {
+        let ((device, driver_version), info) =
+            (driver::find_device(ordinal)?, discovery::describe(ordinal)?);
+        let (major, minor) = info.compute_capability.expect("a GPU has one");
+        let compiler = Compiler::new((10 * major + minor) as i32)?;
+        // Cubins run on any driver of their major version or later.
+        if compiler.version / 1000 > driver_version / 1000 {
+            let (driver, needed) =
+                (driver::version_text(driver_version), driver::version_text(compiler.version));
+            return Err(ErrorKind::DriverTooOld { driver, needed }.into());
         }
+        // SAFETY: the device exists.
+        let handle = unsafe { cu!(cuDevicePrimaryCtxRetain(=> device)) }?;
+        let context = Context { device, handle };
+        context.make_current();
+        // The driver's priorities are more urgent the lower they are.
+        let mut greatest = 0;
+        // SAFETY: the call only writes its results.
+        unsafe { cu!(cuCtxGetStreamPriorityRange(=> &mut greatest)) }?;
+        let streams = |pool: usize| {
+            let stream = |index| {
+                Stream::new(ordinal, if is_urgent_stream(index, pool) { greatest } else { 0 })
+            };
+            (0..pool + SPECIAL_STREAMS).map(stream).collect()
+        };
+        let cuda = Self {
+            info,
+            ordinal,
+            max_priority: greatest.unsigned_abs() as u8,
+            can_overlap: major >= 9,
+            streams: streams(pool.unwrap_or(POOL_STREAMS)),
+            lanes: streams(MAX_POOL),
+            events: Vec::new(),
+            graphs: FxHashMap::default(),
+            free_base_words: (1..BASE_WORDS).collect(),
+            codes: Vec::new(),
+            control: Control::default(),
+            clock: Clock::start()?,
+            table: Vec::new(),
+            context,
+        };
+        Ok((cuda, compiler))
     }
 
     fn event(&self, event: EventId) -> sys::CUevent {
@@ -154,10 +167,11 @@ impl Cuda {
 impl Backend for Cuda {
     fn properties(&self) -> Properties {
         Properties {
-            name: self.name.clone(),
+            info: self.info.clone(),
+            max_priority: self.max_priority,
             compute: Space::Device,
             batching: Batching::MergedAndGraphs,
-            streams: POOL_STREAMS,
+            streams: self.streams.len() - SPECIAL_STREAMS,
             gpu: Some(self.ordinal),
             checks_races: false,
         }
@@ -236,7 +250,9 @@ impl Backend for Cuda {
         code.with_parameters(&shared, calls, &mut self.table, |geometry, parameters| {
             let counted_blocks = if has_steps { geometry.grid.iter().product() } else { 0 };
             // SAFETY: the code gave the parameters, and the caller vouches for the addresses.
-            unsafe { self.streams[stream].launch(geometry, parameters, overlap) }?;
+            unsafe {
+                self.streams[stream].launch(geometry, parameters, overlap, expected.priority)
+            }?;
             self.control.count(stream, counted_blocks);
             Ok(())
         })
@@ -282,7 +298,7 @@ impl Backend for Cuda {
                 (&raw const trip).cast(),
             ];
             let parameters = &mut parameters.map(<*const c_void>::cast_mut);
-            self.streams[stream].launch(geometry, parameters, self.can_overlap)?;
+            self.streams[stream].launch(geometry, parameters, self.can_overlap, 0)?;
             self.control.count(stream, if blocks > 1 { blocks } else { 0 });
             self.streams[stream].signal = Some(signal);
         }
@@ -307,12 +323,13 @@ impl Backend for Cuda {
         };
         // SAFETY: the call has no preconditions.
         let handle = unsafe { cu!(cuEventCreate(=> flags as u32)) }?;
-        self.events.push(Event { handle, signal: None });
+        self.events.push(Event { handle, recorded: timed.then(Instant::now), signal: None });
         Ok(EventId(self.events.len() as u64 - 1))
     }
 
     fn record(&mut self, stream: usize, event: EventId) -> Result<()> {
-        self.events[event.0 as usize].signal = self.streams[stream].signal;
+        let Event { recorded, signal, .. } = &mut self.events[event.0 as usize];
+        (*recorded, *signal) = (recorded.map(|_| Instant::now()), self.streams[stream].signal);
         // SAFETY: both objects live as long as `self`.
         unsafe { cu!(cuEventRecord(self.event(event), self.streams[stream].extend()?)) }
     }
@@ -340,6 +357,11 @@ impl Backend for Cuda {
         let milliseconds =
             unsafe { cu!(cuEventElapsedTime_v2(=> self.event(start), self.event(end))) }?;
         Ok((milliseconds * 1e6) as Nanos)
+    }
+
+    fn reached_at(&mut self, event: EventId) -> Result<Instant> {
+        let Event { handle, recorded, .. } = &mut self.events[event.0 as usize];
+        self.clock.time_of(handle, recorded.expect("the event is timed"))
     }
 
     fn take_fault(&mut self, stream: usize, serial: u32) -> Option<Failure> {

@@ -3,7 +3,8 @@
 use std::ffi::c_void;
 use std::ptr::null_mut;
 
-use cudarc::driver::sys;
+use cudarc::driver::sys::{self, CUlaunchAttributeID, CUlaunchAttributeValue as Value};
+use smallvec::SmallVec;
 
 use super::control::Signal;
 use super::driver::cu;
@@ -13,7 +14,8 @@ use crate::error::Result;
 
 pub(super) struct Stream {
     ordinal: usize,
-    is_urgent: bool,
+    /// As the driver counts: the lower, the more urgent.
+    priority: i32,
     /// Null until first used.
     pub(super) handle: sys::CUstream,
     native: Option<NativeStream>,
@@ -24,10 +26,10 @@ pub(super) struct Stream {
 }
 
 impl Stream {
-    pub(super) fn new(ordinal: usize, is_urgent: bool) -> Self {
+    pub(super) fn new(ordinal: usize, priority: i32) -> Self {
         Self {
             ordinal,
-            is_urgent,
+            priority,
             handle: null_mut(),
             native: None,
             ends_in_brief_kernel: false,
@@ -40,16 +42,15 @@ impl Stream {
     pub(super) fn extend(&mut self) -> Result<sys::CUstream> {
         (self.ends_in_brief_kernel, self.signal) = (false, None);
         if self.handle.is_null() {
-            // The driver clamps a priority to the device's range, in which less is more urgent.
-            let priority = if self.is_urgent { i32::MIN / 2 } else { 0 };
             let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
             // SAFETY: the call has no preconditions.
-            self.handle = unsafe { cu!(cuStreamCreateWithPriority(=> flags, priority)) }?;
+            self.handle = unsafe { cu!(cuStreamCreateWithPriority(=> flags, self.priority)) }?;
         }
         Ok(self.handle)
     }
 
-    /// With `overlap`, a kernel starts while a brief one before it ends.
+    /// With `overlap`, a kernel starts while a brief one before it ends. A `priority` above zero
+    /// replaces the stream's.
     ///
     /// # Safety
     /// The parameters must be those of the function, with valid addresses. With `overlap`, it must
@@ -60,12 +61,23 @@ impl Stream {
         Geometry { function, grid, block, shared_bytes }: Geometry,
         parameters: &mut [*mut c_void],
         overlap: bool,
+        priority: u8,
     ) -> Result<()> {
-        let mut attribute = sys::CUlaunchAttribute {
-            id: sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-            pad: [0; 4],
-            value: sys::CUlaunchAttributeValue { programmaticStreamSerializationAllowed: 1 },
-        };
+        let attribute = |id, value| sys::CUlaunchAttribute { id, pad: [0; 4], value };
+        let mut attributes = SmallVec::<[_; 2]>::new();
+        if overlap && self.ends_in_brief_kernel {
+            let value = Value { programmaticStreamSerializationAllowed: 1 };
+            attributes.push(attribute(
+                CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                value,
+            ));
+        }
+        if priority > 0 {
+            attributes.push(attribute(
+                CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PRIORITY,
+                Value { priority: -i32::from(priority) },
+            ));
+        }
         let config = sys::CUlaunchConfig {
             gridDimX: grid[0],
             gridDimY: grid[1],
@@ -74,8 +86,8 @@ impl Stream {
             blockDimY: block[1],
             blockDimZ: block[2],
             sharedMemBytes: shared_bytes,
-            attrs: &mut attribute,
-            numAttrs: (overlap && self.ends_in_brief_kernel).into(),
+            numAttrs: attributes.len() as u32,
+            attrs: attributes.as_mut_ptr(),
             hStream: self.extend()?,
         };
         // SAFETY: the caller vouches for it.

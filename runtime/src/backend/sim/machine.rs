@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 
@@ -9,6 +10,7 @@ use super::graph::Graph;
 use super::job::{Code, Job, Order};
 use super::races::{Actor, Clock, Races, join};
 use super::{SimulatedCall, Simulator};
+use crate::api::DeviceInfo;
 use crate::backend::{
     Backend, Call, EventId, Expected, Failure, Footprint, GraphNode, Kernel, MAX_STREAMS,
     Properties, Transfer, host_memory,
@@ -29,6 +31,7 @@ enum Operation {
         destination: Span,
         source: Span,
     },
+    Stamp(EventId),
     Wait {
         stream: usize,
         operations: u64,
@@ -57,6 +60,8 @@ pub(super) struct Machine {
     kernels: Vec<Code>,
     streams: [Stream; MAX_STREAMS],
     events: Vec<Option<Record>>,
+    /// When each timed event was last reached.
+    stamps: FxHashMap<u64, Instant>,
     /// With the last launch of each, since launches of one graph take turns.
     graphs: FxHashMap<GraphId, (Graph, Option<Record>)>,
     last_native_graph: Option<Record>,
@@ -73,6 +78,7 @@ impl Machine {
             kernels: Vec::new(),
             streams: Default::default(),
             events: Vec::new(),
+            stamps: FxHashMap::default(),
             graphs: FxHashMap::default(),
             last_native_graph: None,
             faults: FxHashMap::default(),
@@ -195,6 +201,7 @@ impl Machine {
                             .extend(job.run().map(|fault| (first_serial + job.serial, fault)));
                     }
                 }
+                Some(Operation::Stamp(event)) => drop(self.stamps.insert(event.0, Instant::now())),
                 Some(Operation::Copy { destination, source }) => destination.copy_from(&source),
 
                 _ => {}
@@ -213,7 +220,8 @@ impl Machine {
 impl Backend for Machine {
     fn properties(&self) -> Properties {
         Properties {
-            name: "simulated GPU".into(),
+            info: DeviceInfo::simulated(),
+            max_priority: 5,
             compute: Space::Device,
             batching: Batching::MergedAndGraphs,
             streams: self.simulator.streams,
@@ -292,12 +300,16 @@ impl Backend for Machine {
         self.enqueue_jobs(stream, &[Job::zero(span)], &order, 0)
     }
 
-    fn create_event(&mut self, _: bool) -> Result<EventId> {
+    fn create_event(&mut self, timed: bool) -> Result<EventId> {
+        self.stamps.extend(timed.then(|| (self.events.len() as u64, Instant::now())));
         self.events.push(None);
         Ok(EventId(self.events.len() as u64 - 1))
     }
 
     fn record(&mut self, stream: usize, event: EventId) -> Result<()> {
+        if self.stamps.contains_key(&event.0) {
+            self.enqueue(stream, Operation::Stamp(event));
+        }
         self.events[event.0 as usize] = Some(self.now(stream));
         Ok(())
     }
@@ -321,6 +333,10 @@ impl Backend for Machine {
 
     fn elapsed(&mut self, start: EventId, end: EventId) -> Result<Nanos> {
         Ok(self.recorded(end)?.nanos - self.recorded(start)?.nanos)
+    }
+
+    fn reached_at(&mut self, event: EventId) -> Result<Instant> {
+        Ok(self.stamps[&event.0])
     }
 
     fn take_fault(&mut self, _: usize, serial: u32) -> Option<Failure> {

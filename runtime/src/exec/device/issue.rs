@@ -13,7 +13,7 @@ use crate::error::{ErrorKind, Result};
 use crate::exec::Counters;
 use crate::foreign::Closures;
 use crate::ir::Space;
-use crate::kernel::abi::TAG;
+use crate::kernel::abi::set_serial;
 use crate::lower::{Flush, Form, Nanos, Seq, Unit};
 use crate::trace::Recorder;
 
@@ -91,9 +91,12 @@ impl Device {
             self.backend.wait(stream, event)?;
             self.counters.waits += 1;
         }
-        let start = unit.sample.is_some().then(|| self.record(stream, true)).transpose()?;
+        let is_profiled = self.profiles.is_watched(self.window[members[0] as usize].node);
+        let start = (is_profiled || unit.sample.is_some())
+            .then(|| self.record(stream, true))
+            .transpose()?;
 
-        let expected = Expected { nanos: unit.nanos, brief: unit.brief };
+        let expected = Expected { nanos: unit.nanos, brief: unit.brief, priority: 0 };
         match unit.form {
             Form::Single => self.run_one_by_one(stream, members, first_serial, expected)?,
             Form::RoundTrip => self.run_round_trip(unit, members, first_serial, expected)?,
@@ -108,8 +111,8 @@ impl Device {
             }
         }
 
-        if let Some((sample, start)) = unit.sample.take().zip(start) {
-            let timing = Some((sample, [start, self.record(stream, true)?]));
+        if let Some(start) = start {
+            let timing = Some((unit.sample.take(), [start, self.record(stream, true)?]));
             self.streams[stream].units.back_mut().expect("the unit was just logged").timing =
                 timing;
         }
@@ -156,7 +159,8 @@ impl Device {
         // and waits put it after every instruction that it conflicts with.
         unsafe {
             match &pending.payload {
-                Payload::Launch { .. } => {
+                &Payload::Launch { priority, .. } => {
+                    let expected = Expected { priority, ..expected };
                     counters.launches += 1;
                     self.backend.launch(
                         stream,
@@ -262,8 +266,7 @@ impl Device {
     fn set_serials(&mut self, members: &[u32], first: u32) {
         for (&index, serial) in members.iter().zip(first..) {
             if let Payload::Launch { words, .. } = &self.window[index as usize].payload {
-                let tag = &mut self.words[words.start + TAG];
-                *tag = *tag & !u64::from(u32::MAX) | u64::from(serial);
+                set_serial(&mut self.words[words.clone()], serial);
             }
         }
     }
@@ -297,7 +300,7 @@ fn call<'a>(
     footprints: &'a Option<FxHashMap<Seq, Vec<Footprint>>>,
     closures: &'a FxHashMap<Seq, Arc<Closures>>,
 ) -> Option<Call<'a>> {
-    let Payload::Launch { kernel, words } = &pending.payload else { return None };
+    let Payload::Launch { kernel, words, .. } = &pending.payload else { return None };
     let footprints = footprints.as_ref().map_or(&[][..], |all| &all[&pending.seq]);
     let closures = if closures.is_empty() { None } else { closures.get(&pending.seq) };
     Some(Call {

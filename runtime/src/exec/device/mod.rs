@@ -1,6 +1,7 @@
 //! Carries lowered windows out on a back end, and finds out when they have finished.
 
 mod issue;
+mod profiles;
 mod replay;
 
 use std::collections::VecDeque;
@@ -8,6 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
+use profiles::Profiles;
 pub(super) use replay::Replay;
 use replay::Replays;
 use rustc_hash::FxHashMap;
@@ -64,12 +66,12 @@ impl MemoryOp {
                 (lane, bytes / LINK_BYTES_PER_NANO, rides.then_some(*into))
             }
         };
-        Item::Other { lane, nanos: CALL_NANOS + nanos as Nanos, rides_into }
+        Item::Other { lane, nanos: Some(CALL_NANOS + nanos as Nanos), rides_into }
     }
 }
 
 enum Payload {
-    Launch { kernel: KernelId, words: Range<usize> },
+    Launch { kernel: KernelId, priority: u8, words: Range<usize> },
     Memory(Box<MemoryOp>),
     Replay,
 }
@@ -93,7 +95,8 @@ struct IssuedUnit {
     instructions: usize,
     /// Its first serial, if it is a replay.
     replay: Option<u32>,
-    timing: Option<(Sample, [EventId; 2])>,
+    /// The events before and after it, if it is sampled or profiled.
+    timing: Option<(Option<Sample>, [EventId; 2])>,
 }
 
 #[derive(Default)]
@@ -108,6 +111,7 @@ struct StreamLog {
 pub(super) struct Device {
     pub(super) backend: Box<dyn Backend>,
     pub(super) counters: Counters,
+    pub(super) profiles: Profiles,
     lowerer: Lowerer,
     lowered: Lowered,
     kernels: Vec<Loaded>,
@@ -144,6 +148,7 @@ impl Device {
         Self {
             backend,
             counters: Counters::default(),
+            profiles: Profiles::default(),
             streams: (0..lowerer.streams().count()).map(|_| StreamLog::default()).collect(),
             lowerer,
             lowered: Lowered::default(),
@@ -190,12 +195,7 @@ impl Device {
     }
 
     #[inline(always)]
-    fn launch_item(
-        &mut self,
-        launch: LaunchParts<'_>,
-        closures: Option<&Closures>,
-        fingerprint: u64,
-    ) -> Item {
+    fn launch_item(&mut self, launch: LaunchParts<'_>, fingerprint: u64) -> Item {
         let (kernel, record) = (&self.kernels[launch.kernel.index()], launch.record);
         let loop_sizes = kernel.loop_words.iter().map(|&word| record[word]);
         let class = self.lowerer.classify(
@@ -203,8 +203,15 @@ impl Device {
             &record[EXTENT..][..launch.rank.into()],
             loop_sizes,
         );
-        let is_urgent = closures.is_some_and(|closures| closures.is_urgent);
-        Item::Launch { class, lane: if is_urgent { Lane::Urgent } else { Lane::Pool }, fingerprint }
+        let lane = if launch.priority() > 0 { Lane::Urgent } else { Lane::Pool };
+        Item::Launch { class, lane, fingerprint }
+    }
+
+    /// Hands an instruction to lowering. One that is profiled must be a unit by itself.
+    #[inline(always)]
+    fn push_item(&mut self, node: NodeId, item: Item, deps: &[Seq]) -> Seq {
+        let item = if self.profiles.is_watched(node) { item.alone() } else { item };
+        self.lowerer.push(item, deps)
     }
 
     /// Returns the window's copy of the record, for the addresses to go into.
@@ -217,9 +224,8 @@ impl Device {
         fingerprint: u64,
         deps: &[Seq],
     ) -> (Seq, &mut [u64]) {
-        let (item, record) =
-            (self.launch_item(launch, closures.as_deref(), fingerprint), launch.record);
-        let seq = self.lowerer.push(item, deps);
+        let (item, record) = (self.launch_item(launch, fingerprint), launch.record);
+        let seq = self.push_item(node, item, deps);
         if let Some(closures) = closures {
             self.closures.insert(seq, closures);
         }
@@ -228,7 +234,11 @@ impl Device {
         self.window.push(Pending {
             node,
             seq,
-            payload: Payload::Launch { kernel: launch.kernel, words: words.clone() },
+            payload: Payload::Launch {
+                kernel: launch.kernel,
+                priority: launch.priority(),
+                words: words.clone(),
+            },
         });
         (seq, &mut self.words[words])
     }
@@ -241,7 +251,7 @@ impl Device {
     }
 
     pub(super) fn push_memory(&mut self, node: NodeId, op: MemoryOp, deps: &[Seq]) -> Seq {
-        let seq = self.lowerer.push(op.item(), deps);
+        let seq = self.push_item(node, op.item(), deps);
         self.window.push(Pending { node, seq, payload: Payload::Memory(Box::new(op)) });
         seq
     }
@@ -325,8 +335,17 @@ impl Device {
         let unit = log.units.pop_front().expect("each placed unit was logged");
         if let Some((sample, [start, end])) = unit.timing.filter(|_| self.lost.is_none()) {
             // A missing sample only delays the estimate.
-            if let Ok(nanos) = self.backend.elapsed(start, end) {
+            if let Some(sample) = sample
+                && let Ok(nanos) = self.backend.elapsed(start, end)
+            {
                 self.lowerer.observe(&sample, nanos);
+            }
+            let node = log.instructions[0].node;
+            if self.profiles.is_watched(node)
+                && let [Ok(start), Ok(end)] =
+                    [start, end].map(|event| self.backend.reached_at(event))
+            {
+                self.profiles.note(node, start..end);
             }
             self.spare_events[1].extend([start, end]);
         }

@@ -11,7 +11,7 @@ use crate::backend::{Call, Expected, Footprint, GraphNode, NodeWork};
 use crate::error::{Error, ErrorKind, Result};
 use crate::exec::engine::Memory;
 use crate::ir::{NodeId, Space};
-use crate::kernel::abi::{Record, TAG};
+use crate::kernel::abi::{Record, TAG, set_serial};
 use crate::lower::{GraphId, Item, Lane, Nanos, Origin, Seq};
 use crate::plan::{Program, RecordedLaunch};
 use crate::region::Span;
@@ -98,7 +98,7 @@ impl Device {
         let mut deps = deps.to_vec();
         // Graphs share the state that native commands keep.
         deps.extend(last_native.filter(|_| built.has_native));
-        let item = Item::Other { lane: Lane::Pool, nanos: built.nanos, rides_into: None };
+        let item = Item::Other { lane: Lane::Pool, nanos: Some(built.nanos), rides_into: None };
         let seq = self.lowerer.push(item, &deps);
         // It gains nothing from company, and a few could fill the device before any had started.
         self.lowerer.close_window();
@@ -116,8 +116,8 @@ impl Device {
             let (mut record, traits) =
                 (launch.record.clone(), self.kernels[launch.kernel.index()].traits);
             memory.bind(&mut record, &launch.bindings, accesses);
+            set_serial(&mut record, if traits.can_fault { faulting.len() as u32 } else { 0 });
             if traits.can_fault {
-                record[TAG] |= faulting.len() as u64;
                 faulting.push(index);
             }
             has_native |= traits.origin == Origin::Native;
@@ -131,7 +131,7 @@ impl Device {
             let launch = &program.launches[step.launch].launch;
             let item = match span {
                 Some(span) => MemoryOp::Zero(span).item(),
-                None => self.launch_item(launch.into(), launch.closures.as_deref(), 0),
+                None => self.launch_item(launch.into(), 0),
             };
             zeroed.push(span);
             items.push((item, &step.deps[..]));
@@ -179,8 +179,7 @@ impl Device {
         }
         program.is_rejected.store(true, Ordering::Relaxed);
         for (step, zeroed) in program.steps.iter().zip(&built.zeroed) {
-            let (bound, expected) =
-                (&built.launches[step.launch], Expected { nanos: None, brief: false });
+            let (bound, expected) = (&built.launches[step.launch], Expected::default());
             let mut record = bound.record.clone();
             record[TAG] += u64::from(first_serial);
             let call = Call { record: &record, ..bound.call(&program.launches[step.launch]) };

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use smallvec::SmallVec;
 
@@ -31,6 +32,9 @@ impl Engine {
         if let Owner::Queue(queue) = arrival.owner {
             self.queues.admit(queue);
             self.device.counters.tasks += 1;
+            if queue.is_profiled() {
+                self.device.profiles.watch(id);
+            }
         }
         // The usual task is a launch whose data is in place, after others that are on the device.
         // It passes every gate at once, and is never unpacked.
@@ -63,6 +67,9 @@ impl Engine {
         let mut work = arrival.into_work();
         match work.action {
             Action::Fence(Fence::Everything) => work.deps.extend(self.commands_before(id, None)),
+            Action::Fence(Fence::Barrier(queue)) if queue.is_profiled() => {
+                self.device.profiles.watch(id)
+            }
             Action::Release => self.memory.releases += 1,
             Action::Replay(ref program) => {
                 self.nodes[id].is_replay = true;
@@ -114,6 +121,7 @@ impl Engine {
     #[inline]
     fn need(&self, id: NodeId, state: &Parked) -> Need {
         match (state.step, &state.work.action) {
+            (_, Action::Notify(_)) => Need::Over,
             (Step::Plan, _) => Need::Planned,
             (Step::PlanOrSkip, _) => Need::Retired,
             (_, Action::Launch(_) | Action::Replay(_) | Action::Zero) => Need::Enqueued,
@@ -196,6 +204,9 @@ impl Engine {
                 recorder.add_task(id, &header.label, &header.accesses, Some(&work.action));
                 recorder.add_needs(id, work.deps.iter().copied());
             }
+            if self.device.profiles.is_watched(task) {
+                self.device.profiles.watch(id);
+            }
             self.fills.rely(task, &work.deps);
             self.fills.add(id, task, &work.action);
             self.nodes.add(id, Stage::Planned, Touched::Nothing, || header);
@@ -255,6 +266,11 @@ impl Engine {
                 self.release(shared, self.nodes[id].header.accesses[0].buffer);
                 None
             }
+            Action::Notify(notify) => {
+                let notify = std::mem::replace(notify, Box::new(|| ()));
+                shared.workers.run(move || unwind::run_quietly(notify));
+                None
+            }
             Action::Prefetch | Action::Join => None,
         };
         self.retire(id, failure);
@@ -283,7 +299,10 @@ impl Engine {
         // A kernel or copy before it may have failed since it was planned.
         let failure = self.poison.cause(&node.header.accesses).or(node.failure.clone());
         match action {
-            Action::Guard(hold, _) if failure.is_none() => node.stage = Stage::Guarding(hold),
+            Action::Guard(hold, _) if failure.is_none() => {
+                node.stage = Stage::Guarding(hold);
+                wake(&mut node.waiters, &mut self.woken);
+            }
             Action::HostTask(job) if failure.is_none() => {
                 let hold = Hold::fresh();
                 (node.stage, node.touched) = (Stage::Running(hold), Touched::Everything);
@@ -294,9 +313,14 @@ impl Engine {
                     .filter(|access| access.mode == Mode::Discard && !access.is_empty());
                 let discarded =
                     discarded.map(|access| self.memory.span(access, Space::Host)).collect();
-                let runtime = shared.clone();
+                let (runtime, is_profiled) = (shared.clone(), self.device.profiles.is_watched(id));
                 shared.workers.run(move || {
-                    runtime.complete(Completion::Finished(id, run_host_task(hold, discarded, job)))
+                    let start = is_profiled.then(Instant::now);
+                    let failure = run_host_task(hold, discarded, job);
+                    if let Some(start) = start {
+                        runtime.completions.push(Completion::Ran(id, start..Instant::now()));
+                    }
+                    runtime.complete(Completion::Finished(id, failure));
                 });
             }
             action => {

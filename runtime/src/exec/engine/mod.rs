@@ -20,6 +20,7 @@ use std::collections::BinaryHeap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Instant;
 
 use super::device::Device;
 use super::inbox::Inbox;
@@ -28,7 +29,7 @@ use super::{Config, Counters, Loaded, Shared};
 use crate::backend::Backend;
 use crate::error::{Error, Result};
 use crate::foreign::Foreign;
-use crate::ir::{Action, NodeId, Space};
+use crate::ir::{Action, NodeId, QueueId, Space};
 use crate::lower::Flush;
 use crate::plan::{Planner, RecordedLaunch};
 use crate::unwind::drop_quietly;
@@ -36,6 +37,7 @@ use fills::Fills;
 pub(super) use memory::Memory;
 use nodes::{Nodes, Stage};
 use poison::Poison;
+pub(crate) use queues::Failures;
 use queues::Queues;
 use staging::Staging;
 
@@ -46,6 +48,8 @@ type Woken = BinaryHeap<Reverse<NodeId>>;
 pub(super) enum Completion {
     /// A host task, guard or download is over.
     Finished(NodeId, Option<Error>),
+    /// When a profiled host task ran.
+    Ran(NodeId, Range<Instant>),
     /// An upload's data is in pinned memory.
     Staged(NodeId),
 }
@@ -256,6 +260,17 @@ impl Engine {
             Some(node) => !matches!(node.stage, Stage::Guarding(_)),
             None => !self.nodes.has_retired(task),
         }
+    }
+
+    pub(super) fn has_started(&self, task: NodeId) -> bool {
+        self.nodes
+            .get(task)
+            .is_some_and(|node| matches!(node.stage, Stage::Enqueued(_) | Stage::Running(_)))
+    }
+
+    /// The failures of a queue's commands so far that nobody has seen.
+    pub(super) fn take_unseen(&mut self, queue: QueueId) -> Option<Error> {
+        self.queues.take_unseen_of(queue)
     }
 
     /// Drops the tasks that are done from the start of the range, and returns the next.

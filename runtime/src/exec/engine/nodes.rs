@@ -27,6 +27,8 @@ pub(super) enum Need {
     Planned,
     Enqueued,
     Retired,
+    /// Or granted, for a guard.
+    Over,
 }
 
 /// A node's next step.
@@ -135,7 +137,8 @@ impl Nodes {
     #[inline(always)]
     pub(super) fn satisfies(&self, id: NodeId, need: Need) -> bool {
         self.get(id).is_none_or(|node| match node.stage {
-            Stage::Enqueued(_) => need != Need::Retired,
+            Stage::Enqueued(_) => matches!(need, Need::Planned | Need::Enqueued),
+            Stage::Guarding(_) => need == Need::Over,
             Stage::Planned => need == Need::Planned,
             _ => false,
         })

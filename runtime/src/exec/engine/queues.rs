@@ -12,13 +12,13 @@ use crate::ir::{Fence, NodeId, QueueId};
 const LISTED_FAILURES: usize = 16;
 
 #[derive(Default)]
-struct Failures {
+pub(crate) struct Failures {
     listed: Vec<Error>,
     unlisted: u64,
 }
 
 impl Failures {
-    fn add(&mut self, error: Error) {
+    pub(crate) fn add(&mut self, error: Error) {
         if self.listed.iter().any(|listed| listed.is(&error)) {
             return;
         }
@@ -42,7 +42,7 @@ impl Failures {
             .for_each(|error| self.add(error));
     }
 
-    fn into_error(self) -> Option<Error> {
+    pub(crate) fn into_error(self) -> Option<Error> {
         Error::collect(self.listed, self.unlisted)
     }
 }
@@ -127,12 +127,19 @@ impl Queues {
             Fence::Queue(queue) => {
                 std::mem::take(&mut self.states.get_mut(&queue)?.failures).into_error()
             }
+            Fence::Barrier(_) => None,
             Fence::QueueDropped(queue) => {
                 self.orphans.absorb(self.states.remove(&queue)?.failures, true);
                 None
             }
             Fence::Everything => self.take_unseen(),
         }
+    }
+
+    pub(super) fn take_unseen_of(&mut self, queue: QueueId) -> Option<Error> {
+        let mut unseen = Failures::default();
+        unseen.absorb(std::mem::take(&mut self.states.get_mut(&queue)?.failures), true);
+        unseen.into_error()
     }
 
     /// The failures of all queues that nobody has seen, as one error.

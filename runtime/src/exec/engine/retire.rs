@@ -15,6 +15,7 @@ use crate::plan::RecordedLaunch;
 impl Engine {
     pub(super) fn complete(&mut self, shared: &Shared, completion: Completion) {
         match completion {
+            Completion::Ran(id, times) => self.device.profiles.note(id, times),
             Completion::Staged(id) => self.woken.push(Reverse(id)),
             Completion::Finished(id, failure) => {
                 if !self.nodes.has_retired(id) && self.nodes.get(id).is_none() {
@@ -62,6 +63,7 @@ impl Engine {
             && node.waiters.is_empty()
             && !node.is_replay
             && self.poison.is_empty()
+            && !queue.is_profiled()
         {
             self.steps += 1;
             self.queues.retire(queue, id, None, &mut self.woken);
@@ -137,12 +139,16 @@ impl Engine {
             Owner::Runtime => failure.iter().for_each(|error| self.outcomes.fail(id, error)),
             Owner::Task(task) => {
                 let fill = self.fills.remove(id);
+                self.device.profiles.pass_on(id, task, fill.is_some());
                 if let Some(error) = failure {
                     self.nodes[task].failure.get_or_insert(error.clone());
                     fill.into_iter().for_each(|fill| self.fail_fill(id, &fill, &error));
                 }
                 self.free_staging(id);
             }
+        }
+        if let Some(times) = self.device.profiles.take(id) {
+            self.outcomes.note_times(id, times);
         }
         self.nodes.remove(id);
     }
