@@ -101,8 +101,7 @@ fn linked(side: &Side, tasks: u32) -> Result<u32> {
 }
 
 fn by_events(side: &Side, tasks: u32) -> Result<u32> {
-    let first = side.tick(0, 0, |_| ());
-    (1..tasks).fold(first, |last, k| side.tick(k, k, |h| h.depends_on(&last)));
+    (0..tasks).fold(Event::default(), |last, k| side.tick(k, k, |h| h.depends_on(&last)));
     Ok(0)
 }
 
