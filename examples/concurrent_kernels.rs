@@ -53,8 +53,9 @@ fn main() -> Fallible<()> {
     let finale = Finale::submit(&queue, ROUNDS);
     finale.check()?;
     let [urgent, later] = [&finale.urgent, &finale.later].map(|it| it.elapsed_since(&finale.start));
-    println!("{:20}ended after {:.1?}", "An urgent command", urgent?);
-    println!("{:20}ended after {:.1?}", "One past a barrier", later?);
+    let priority = *queue.runtime().priorities().end();
+    println!("A command of the device's highest priority, {priority}, ended after {:.1?}", urgent?);
+    println!("A command behind a barrier ended after {:.1?}", later?);
     Ok(())
 }
 

@@ -89,12 +89,17 @@ fn double_buffer_fills_the_next_batch_and_saves_the_last_while_a_kernel_runs() {
         let (gate, opened) = mpsc::channel::<()>();
         rig.queue
             .submit(|h| h.host_task(h.write(&pipeline.file_token), move |_| _ = opened.recv()));
-        let [_, computed, last_saved] = pipeline.submit(0);
+        let start = |batch| {
+            let (stall, events) = (rig.simulator.stall("scramble"), pipeline.submit(batch));
+            eventually(|| rig.steps().named(&format!("compute {batch}")).stream.is_some());
+            (stall, events)
+        };
+        // This stall shows the runtime that the kernel is long. Copies may queue behind brief ones.
+        let (stall, [_, computed, last_saved]) = start(0);
+        drop(stall);
         computed.wait().unwrap();
 
-        let stall = rig.simulator.stall("scramble");
-        let [_, computed, saved] = pipeline.submit(1);
-        eventually(|| rig.steps().named("compute 1").stream.is_some());
+        let (stall, [_, computed, saved]) = start(1);
         drop(gate);
         let [next_filled, ..] = pipeline.submit(2);
         Event::wait_all(&[last_saved, next_filled]).unwrap();
