@@ -77,6 +77,10 @@ pub enum ErrorKind {
     Io { action: String, message: String },
     #[error("{what} cannot be part of a recorded graph")]
     NotRecordable { what: &'static str },
+    #[error("{buffer} borrows a shared slice, so it cannot be written")]
+    ReadOnly { buffer: String },
+    #[error("{buffer} borrowed a slice for a scope that has ended")]
+    ScopeEnded { buffer: String },
     #[error("the runtime has shut down")]
     ShutDown,
 }

@@ -84,6 +84,29 @@ pub(crate) enum Space {
     Device,
 }
 
+impl Space {
+    pub(crate) fn other(self) -> Self {
+        if self == Self::Host { Self::Device } else { Self::Host }
+    }
+}
+
+/// The ends of a copy: two of a node's accesses, by position, and the memory of each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Route {
+    pub(crate) source: usize,
+    pub(crate) destination: usize,
+    pub(crate) from: Space,
+    pub(crate) into: Space,
+}
+
+impl Route {
+    /// The access that is in host memory, if the copy crosses the bus.
+    pub(crate) fn host_end(&self) -> Option<usize> {
+        let end = if self.from == Space::Host { self.source } else { self.destination };
+        (self.from != self.into).then_some(end)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Mode {
     Read,
@@ -211,6 +234,23 @@ pub(crate) enum Action {
     CopyTo(Space),
     /// Zeroes its one access on the device.
     Zero,
+    /// A user's copy. Its spaces are settled when it is planned.
+    Copy(Route),
+    /// Gives the buffer that it accesses its device memory.
+    Reserve,
+}
+
+impl Action {
+    /// Where its data goes, if it is a copy.
+    pub(crate) fn route(&self) -> Option<Route> {
+        match *self {
+            Self::Copy(route) => Some(route),
+            Self::CopyTo(into) => {
+                Some(Route { source: 0, destination: 0, from: into.other(), into })
+            }
+            _ => None,
+        }
+    }
 }
 
 /// Finishes when earlier commands have, and reports their failures.

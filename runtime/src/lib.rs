@@ -44,6 +44,7 @@ pub use api::{
     ForeignLaunch, Graph, Handler, HostData, NativeCommand, Queue, RawView, ReadAccessor,
     ReadGuard, Runtime, RuntimeBuilder, Schedule, SliceRange, WriteAccessor, WriteGuard,
 };
+pub use api::{Scope, Tiles, Token, scope};
 pub use backend::cuda::{LaunchConfig, LentSlice, NativeStream, cudarc, load_cuda_library};
 pub use backend::sim::{SimulatedCall, Simulator, Stall};
 pub use bytemuck::{self, Pod, Zeroable};
@@ -53,11 +54,14 @@ pub use foreign::NativeResult;
 pub use hazard::Hazard;
 pub use kernel::abi::Fault;
 pub use kernel::exports::*;
+#[cfg(feature = "ndarray")]
+pub use ndarray;
 pub use petgraph;
 pub use trace::{Dependency, Dispatch, Step, StepKind, TaskGraph};
 
 /// The names that most programs need.
 pub mod prelude {
+    pub use crate::Token;
     pub use crate::{
         Atomic, Group, Max, Min, Operator, Product, Reduction, Scatter, Sum, operator,
     };

@@ -1,5 +1,6 @@
 //! Buffers: data whose location and ordering the runtime manages.
 
+use std::any::type_name;
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -8,8 +9,8 @@ use bytemuck::Pod;
 
 use super::buffer_core::Core;
 use super::{Extent, Queue, ReadGuard, SliceRange, WriteGuard};
-use crate::error::{ErrorKind, Result};
-use crate::exec::{Imported, Storage};
+use crate::error::{Error, ErrorKind, Result};
+use crate::exec::{Imported, Kind, Storage};
 use crate::ir::{Label, Mode};
 use crate::region::{Region, three_axes};
 
@@ -20,16 +21,18 @@ use crate::region::{Region, three_axes};
 /// queue that uses it.
 pub struct Buffer<T, const N: usize = 1> {
     pub(super) core: Arc<Core>,
+    /// In bytes on the last axis, since it need not be a multiple of a reinterpreted element.
     start: [usize; N],
     extent: [usize; N],
     /// Elements between neighbours along each axis.
     pub(super) strides: [usize; N],
     is_whole: bool,
+    pub(super) is_read_only: bool,
     element: PhantomData<fn() -> T>,
 }
 
 /// The number of elements, if an array of them fits the address space.
-fn checked_len<T>(extent: &[usize]) -> Result<usize> {
+pub(super) fn checked_len<T>(extent: &[usize]) -> Result<usize> {
     // Zeros are left out, so that no product of the other axes can overflow later either.
     let bytes =
         extent.iter().try_fold(size_of::<T>(), |bytes, &length| bytes.checked_mul(length.max(1)));
@@ -39,7 +42,7 @@ fn checked_len<T>(extent: &[usize]) -> Result<usize> {
     }
 }
 
-fn check_fit<T>(container: &str, len: usize, extent: &[usize]) -> Result<()> {
+pub(super) fn check_fit<T>(container: &str, len: usize, extent: &[usize]) -> Result<()> {
     let expected = checked_len::<T>(extent)?;
     if len == expected {
         return Ok(());
@@ -49,22 +52,37 @@ fn check_fit<T>(container: &str, len: usize, extent: &[usize]) -> Result<()> {
 }
 
 /// Its pages cost nothing until they are touched.
-fn zeros<T: Pod>(len: usize) -> Result<Vec<T>> {
+pub(super) fn zeros<T: Pod>(len: usize) -> Result<Vec<T>> {
     let requested = len * size_of::<T>();
     let exhausted = |()| ErrorKind::OutOfMemory { memory: "host", requested, available: 0 }.into();
     bytemuck::try_zeroed_vec(len).map_err(exhausted)
 }
 
+#[inline]
+#[track_caller]
+pub(super) fn or_panic<T>(result: Result<T>) -> T {
+    match result {
+        Ok(value) => value,
+        Err(error) => panic!("{error}"),
+    }
+}
+
+/// Those of an array without gaps.
+pub(super) fn packed_strides<const N: usize>(extent: [usize; N]) -> [usize; N] {
+    std::array::from_fn(|axis| extent[axis + 1..].iter().product())
+}
+
 impl<T: Pod, const N: usize> Buffer<T, N> {
-    fn new(storage: Storage, extent: [usize; N]) -> Self {
-        let strides = std::array::from_fn(|axis| extent[axis + 1..].iter().product());
-        let is_whole = !extent.contains(&0);
+    pub(super) fn new(storage: Storage, extent: [usize; N]) -> Self {
+        let (strides, is_whole) = (packed_strides(extent), storage.bytes() > 0);
+        let is_read_only = matches!(storage.kind, Kind::Borrowed { is_writable: false, .. });
         Self {
             core: Core::new(storage),
             start: [0; N],
             extent,
             strides,
             is_whole,
+            is_read_only,
             element: PhantomData,
         }
     }
@@ -83,10 +101,7 @@ impl<T: Pod, const N: usize> Buffer<T, N> {
     /// Where [`try_zeroed`](Self::try_zeroed) returns an error.
     #[track_caller]
     pub fn zeroed(extent: impl Extent<N>) -> Self {
-        match Self::try_zeroed(extent) {
-            Ok(buffer) => buffer,
-            Err(error) => panic!("{error}"),
-        }
+        or_panic(Self::try_zeroed(extent))
     }
 
     /// A buffer of zeros, or an error if its size overflows or cannot be allocated.
@@ -148,10 +163,7 @@ impl<T: Pod, const N: usize> Buffer<T, N> {
     #[track_caller]
     #[must_use]
     pub fn slice(&self, range: impl SliceRange<N>) -> Self {
-        match self.try_slice(range) {
-            Ok(part) => part,
-            Err(error) => panic!("{error}"),
-        }
+        or_panic(self.try_slice(range))
     }
 
     /// A part of this buffer, or an error if the range is outside it.
@@ -169,10 +181,48 @@ impl<T: Pod, const N: usize> Buffer<T, N> {
                 }
                 .into());
             }
-            (part.start[axis], part.extent[axis]) = (self.start[axis] + start, end - start);
+            part.start[axis] += start * Self::unit(axis);
+            part.extent[axis] = end - start;
         }
         part.is_whole &= part.extent == self.extent;
         Ok(part)
+    }
+
+    /// The same bytes as elements of another type. The last axis is rescaled, and both handles are
+    /// tracked as one buffer.
+    ///
+    /// Fails if the size of `U` does not divide a row, or a row is not aligned for `U`.
+    ///
+    /// ```
+    /// # use anabranch::prelude::*;
+    /// let floats = Buffer::from(vec![1.0f32, -2.0, 0.0, 0.5]);
+    /// assert_eq!(floats.reinterpret::<u32>()?.host_read()?[0], 1.0f32.to_bits());
+    /// assert_eq!(floats.reinterpret::<[f32; 2]>()?.host_read()?[1], [0.0, 0.5]);
+    /// assert!(floats.reinterpret::<[f32; 3]>().is_err());
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn reinterpret<U: Pod>(&self) -> Result<Buffer<U, N>> {
+        const { Storage::check_element::<U>() };
+        let (storage, size, align) = (&self.core.storage, size_of::<U>(), align_of::<U>());
+        let refuse = |reason: String| {
+            let message = format!("cannot reinterpret {storage} as {}: {reason}", type_name::<U>());
+            Err(ErrorKind::InvalidArgument { message }.into())
+        };
+        let (mut extent, mut strides) = (self.extent, self.strides);
+        for count in strides[..N - 1].iter_mut().chain([&mut extent[N - 1]]) {
+            let bytes = *count * size_of::<T>();
+            if !bytes.is_multiple_of(size) {
+                return refuse(format!("its size of {size} does not divide {bytes} bytes"));
+            }
+            *count = bytes / size;
+        }
+        let device = storage.imported.as_ref().map_or(0, |imported| imported.address);
+        if !(storage.address | device | self.start[N - 1] as u64).is_multiple_of(align as u64) {
+            return refuse(format!("the first element is not aligned to {align} bytes"));
+        }
+        let &Self { start, is_whole, is_read_only, .. } = self;
+        let core = self.core.clone();
+        Ok(Buffer { core, start, extent, strides, is_whole, is_read_only, element: PhantomData })
     }
 
     /// Waits for the commands that write this range, and for nothing else, then lends it to the
@@ -188,15 +238,37 @@ impl<T: Pod, const N: usize> Buffer<T, N> {
     /// Like [`host_read`](Self::host_read), but also waits for readers, and lends the range mutably.
     #[track_caller]
     pub fn host_write(&self) -> Result<WriteGuard<T, N>> {
+        self.check_writable()?;
         let grant = self.core.acquire(self.part(), Mode::Write, Label::here("host_write"))?;
         Ok(WriteGuard::new(grant, self))
+    }
+
+    /// Like [`host_write`](Self::host_write), but the range starts as zeros. Its old data is not
+    /// downloaded, and an error in it is healed.
+    #[track_caller]
+    pub fn host_discard_write(&self) -> Result<WriteGuard<T, N>> {
+        self.check_writable()?;
+        let grant =
+            self.core.acquire(self.part(), Mode::Discard, Label::here("host_discard_write"))?;
+        let mut guard = WriteGuard::new(grant, self);
+        guard.view_mut().into_rows().for_each(bytemuck::fill_zeroes);
+        Ok(guard)
+    }
+
+    pub(super) fn check_writable(&self) -> Result<()> {
+        if self.is_read_only { Err(self.read_only_error()) } else { Ok(()) }
+    }
+
+    #[cold]
+    pub(super) fn read_only_error(&self) -> Error {
+        ErrorKind::ReadOnly { buffer: self.core.storage.to_string() }.into()
     }
 
     /// The elements in row-major order, after all commands that write them. The last handle to a
     /// whole buffer gives back its vector without a copy.
     #[track_caller]
     pub fn into_vec(self) -> Result<Vec<T>> {
-        if !self.is_whole || Arc::strong_count(&self.core) > 1 {
+        if !self.is_whole || self.is_read_only || Arc::strong_count(&self.core) > 1 {
             return Ok(self.host_read()?.view().to_vec());
         }
         let guard = self.host_write()?;
@@ -214,15 +286,19 @@ impl<T: Pod, const N: usize> Buffer<T, N> {
         self.core.clear_error(self.part(), Label::here("clear_error"))
     }
 
+    /// What one step along an axis adds to `start`.
+    #[inline]
+    fn unit(axis: usize) -> usize {
+        if axis == N - 1 { size_of::<T>() } else { 1 }
+    }
+
     /// `None` for the whole of a buffer that is not empty.
     #[inline]
     pub(super) fn part(&self) -> Option<Region> {
         (!self.is_whole).then(|| {
-            let end: [usize; N] = std::array::from_fn(|axis| self.start[axis] + self.extent[axis]);
-            let mut region = Region { start: three_axes(&self.start, 0), end: three_axes(&end, 1) };
-            (region.start[2], region.end[2]) =
-                (region.start[2] * size_of::<T>(), region.end[2] * size_of::<T>());
-            region
+            let end: [usize; N] =
+                std::array::from_fn(|axis| self.start[axis] + self.extent[axis] * Self::unit(axis));
+            Region { start: three_axes(&self.start, 0), end: three_axes(&end, 1) }
         })
     }
 }
@@ -244,10 +320,11 @@ impl<T, const N: usize> Clone for Buffer<T, N> {
 
 impl<T, const N: usize> fmt::Debug for Buffer<T, N> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = self.core.storage.name();
+        let (name, mut start) = (self.core.storage.name(), self.start);
+        start[N - 1] /= size_of::<T>();
         f.debug_struct("Buffer")
             .field("name", &name)
-            .field("start", &self.start)
+            .field("start", &start)
             .field("extent", &self.extent)
             .finish()
     }

@@ -99,6 +99,7 @@ impl Core {
         label: Label,
     ) -> Result<Grant> {
         recording::refuse_while_recording("a host guard")?;
+        self.storage.check_loan()?;
         let (request, hold) = (Request { part, mode, label }, Hold::fresh());
         let mut task = None;
         if let Some(home) = self
@@ -165,6 +166,12 @@ impl Core {
             (writes || held.mode.writes())
                 && Region::of(held.part.as_ref(), shape).intersection(&region).is_some()
         })
+    }
+
+    /// The buffer's runtime and its id there. One that joins later sees what was done before this.
+    pub(super) fn joined(&self) -> Option<(&Arc<Handle>, BufferId)> {
+        let _not_joining = self.early.lock();
+        self.home.get().map(|home| (&home.handle, home.id))
     }
 
     pub(super) fn clear_error(&self, part: Option<Region>, label: Label) -> Result<()> {

@@ -87,6 +87,9 @@ impl<T: Pod, const N: usize> Buffer<T, N> {
     ) -> Result<DeviceGuard<T, MUTABLE>> {
         let (handle, mode) =
             (&queue.runtime().handle, if MUTABLE { Mode::Write } else { Mode::Read });
+        if MUTABLE {
+            self.check_writable()?;
+        }
         check_device(stream, handle.shared.properties.gpu)?;
         let (grant, address) = self.core.acquire_on_device(handle, self.part(), mode, label)?;
         let len = RawView::<T, N>::new(address, self.extent(), self.strides).reach();

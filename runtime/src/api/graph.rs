@@ -16,7 +16,7 @@ use super::buffer_core::Core;
 use super::host_task::{RepeatableJob, run_once_more};
 use super::{Event, Runtime};
 use crate::exec::{Command, Job, Shared};
-use crate::ir::{Accesses, Action, Label, Launch, Owner, QueueId};
+use crate::ir::{Accesses, Action, Label, Launch, Owner, QueueId, Route};
 use crate::kernel::abi::KernelDef;
 use crate::plan::{Program, RecordedLaunch};
 
@@ -30,6 +30,7 @@ pub(super) enum Repeatable {
     /// Without a definition, its kernel is loaded already.
     Launch(Option<&'static KernelDef>, Launch),
     Prefetch,
+    Copy(Route),
     HostTask(RepeatableJob),
 }
 
@@ -49,6 +50,7 @@ impl Recorded {
                 Job::Other(Box::new(Action::Launch(launch.clone())))
             }
             Repeatable::Prefetch => Job::Other(Box::new(Action::Prefetch)),
+            &Repeatable::Copy(route) => Job::Other(Box::new(Action::Copy(route))),
             Repeatable::HostTask(job) => Job::Other(Box::new(run_once_more(job))),
         };
         Command { owner, label: &self.label, accesses: &self.accesses, job }

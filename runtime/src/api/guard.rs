@@ -6,6 +6,7 @@ use std::ops::{Deref, DerefMut, Index, IndexMut};
 use bytemuck::Pod;
 
 use super::buffer_core::Grant;
+use super::scope::StandIn;
 use super::{Buffer, RawView};
 
 use crate::{View, ViewMut};
@@ -16,6 +17,7 @@ use crate::{View, ViewMut};
 /// [`view`](Self::view). It cannot leave its thread.
 pub struct ReadGuard<T, const N: usize = 1> {
     elements: RawView<T, N>,
+    _stand_in: Option<Box<StandIn>>,
     _grant: Grant,
 }
 
@@ -23,18 +25,17 @@ pub struct ReadGuard<T, const N: usize = 1> {
 /// [`ReadGuard`], and mutably.
 pub struct WriteGuard<T, const N: usize = 1> {
     elements: RawView<T, N>,
+    /// It writes back, so it must go before the grant.
+    _stand_in: Option<Box<StandIn>>,
     _grant: Grant,
 }
 
 macro_rules! readable {
-    ($guard:ident) => {
+    ($guard:ident, $writes:literal) => {
         impl<T: Pod, const N: usize> $guard<T, N> {
             pub(super) fn new(grant: Grant, buffer: &Buffer<T, N>) -> Self {
-                let address = buffer.core.storage.span(buffer.part().as_ref()).address;
-                Self {
-                    elements: RawView::new(address, buffer.extent(), buffer.strides),
-                    _grant: grant,
-                }
+                let (elements, stand_in) = buffer.guarded_elements($writes);
+                Self { elements, _stand_in: stand_in, _grant: grant }
             }
 
             /// The elements, with their rows.
@@ -61,8 +62,8 @@ macro_rules! readable {
     };
 }
 
-readable!(ReadGuard);
-readable!(WriteGuard);
+readable!(ReadGuard, false);
+readable!(WriteGuard, true);
 
 impl<T: Pod, const N: usize> WriteGuard<T, N> {
     /// The elements, with their rows, mutably.

@@ -185,6 +185,9 @@ impl<'h> Handler<'h> {
                 Access { buffer: BufferId(0), mode, part: Some(Box::new(Region::whole([0; 3]))) }
             }
         };
+        if mode.writes() && buffer.is_read_only {
+            draft.refuse(buffer.read_only_error());
+        }
         // A command with too many accessors for this type is refused.
         let index = u16::try_from(draft.used.len()).unwrap_or(0);
         let bit = 1 << (access.buffer.0 % 64);
@@ -224,7 +227,9 @@ impl<'h> Handler<'h> {
         &self,
         buffer: &Buffer<T, N>,
     ) -> WriteAccessor<'h, T, N> {
-        WriteAccessor::new(self.declare(buffer, Mode::Discard))
+        // A token has nothing to zero.
+        let mode = if buffer.is_empty() { Mode::Overwrite } else { Mode::Discard };
+        WriteAccessor::new(self.declare(buffer, mode))
     }
 
     /// Like [`discard_write`](Self::discard_write), but the range does not start as zeros, which
@@ -321,13 +326,18 @@ impl<'h> Handler<'h> {
     }
 
     /// Copies between ranges of equal extent. The destination's old content is not moved.
+    ///
+    /// Between ordinary buffers it is a kernel. If either is a [device](super::Queue::malloc_device)
+    /// or [pinned](super::Queue::malloc_host) allocation, the data goes straight from where it is.
     pub fn copy<T: Pod, const N: usize>(
         &self,
         source: ReadAccessor<'h, T, N>,
         destination: WriteAccessor<'h, T, N>,
     ) {
         self.overwrites(&destination);
-        self.parallel_for(source.extent(), builtin::copy(source, destination));
+        if !self.copy_directly(source.accessed, destination.accessed) {
+            self.parallel_for(source.extent(), builtin::copy(source, destination));
+        }
     }
 
     fn overwrites<T, const N: usize>(&self, destination: &WriteAccessor<'h, T, N>) {

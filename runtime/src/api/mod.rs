@@ -1,6 +1,8 @@
 //! The public types, one to a file.
 
 mod accessor;
+#[cfg(feature = "ndarray")]
+mod arrays;
 mod buffer;
 mod buffer_core;
 mod device;
@@ -21,6 +23,10 @@ mod queue;
 mod raw_view;
 mod recording;
 mod runtime;
+mod scope;
+mod tiles;
+mod token;
+mod usm;
 
 pub(crate) use accessor::Accessed;
 pub use accessor::{ReadAccessor, WriteAccessor};
@@ -40,3 +46,6 @@ pub use native::NativeCommand;
 pub use queue::Queue;
 pub use raw_view::RawView;
 pub use runtime::{Runtime, RuntimeBuilder, Schedule};
+pub use scope::{Scope, scope};
+pub use tiles::Tiles;
+pub use token::Token;

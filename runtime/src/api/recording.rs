@@ -61,6 +61,7 @@ impl Recording {
                 let what = "a host task that runs once (use `repeatable_host_task`)";
                 Err(Error::from(ErrorKind::NotRecordable { what }).in_task(label))
             }
+            (Some(&Action::Copy(route)), _) => Ok(Repeatable::Copy(route)),
             (Some(Action::Refuse(error)), _) => Err(error.clone()),
             (Some(Action::Launch(launch)), _) => Ok(Repeatable::Launch(None, launch.clone())),
             _ => Ok(draft.launch.clone().map_or(Repeatable::Prefetch, |(def, launch)| {

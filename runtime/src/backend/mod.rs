@@ -100,9 +100,10 @@ impl From<Fault> for Failure {
     }
 }
 
-/// A copy between device memory and pinned memory.
+/// A copy between device memory and pinned memory, or within device memory.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Transfer {
+    pub(crate) from: Space,
     pub(crate) into: Space,
     pub(crate) destination: Span,
     pub(crate) source: Span,

@@ -5,7 +5,7 @@
 //! here, then follows what it waits for through the other sleepers, looking for its own holds. The
 //! graph is one for the process, since a cycle may cross runtimes.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -36,6 +36,7 @@ static SLEEPERS: Mutex<Vec<Sleeper>> = Mutex::new(Vec::new());
 
 thread_local! {
     static HELD: RefCell<Vec<Hold>> = const { RefCell::new(Vec::new()) };
+    static INSISTS: Cell<bool> = const { Cell::new(false) };
 }
 
 impl Hold {
@@ -65,6 +66,15 @@ impl Drop for Holding {
     }
 }
 
+/// Runs waits that must not be given up. Another wait of a cycle gets the error instead, so every
+/// cycle must have one that does not insist.
+pub(super) fn insist<R>(wait: impl FnOnce() -> R) -> R {
+    INSISTS.set(true);
+    let outcome = wait();
+    INSISTS.set(false);
+    outcome
+}
+
 /// Calls `sleep`, with the longest that it may take, until it returns true.
 pub(crate) fn block(
     blocker: Arc<dyn Blocker>,
@@ -75,14 +85,16 @@ pub(crate) fn block(
         while !sleep(None) {}
         return Ok(());
     };
-    let _replacement = workers::stand_aside()?;
+    let insists = INSISTS.get();
+    let _replacement =
+        workers::stand_aside().or_else(|error| if insists { Ok(None) } else { Err(error) })?;
     let is_mine = |sleeper: &Sleeper| sleeper.holds[0] == key;
     SLEEPERS.lock().push(Sleeper { holds, blocker });
     let (mut timeout, mut woken) = (FIRST_RECHECK, false);
     loop {
         let mut sleepers = SLEEPERS.lock();
         let me = sleepers.iter().position(is_mine).expect("only this thread removes its entry");
-        let cycle = if woken { None } else { find_cycle(&sleepers, me) };
+        let cycle = if woken || insists { None } else { find_cycle(&sleepers, me) };
         if woken || cycle.is_some() {
             // Leaving under the same lock lets the cycle's other threads wait on in peace.
             let _mine = sleepers.swap_remove(me);

@@ -7,10 +7,12 @@ use std::panic::Location;
 use std::sync::atomic::AtomicBool;
 
 use bytemuck::Pod;
-use parking_lot::Mutex;
+use memmap2::MmapMut;
+use parking_lot::{Mutex, RwLock};
 
 use super::pool::Block;
-use crate::ir::Label;
+use crate::error::{ErrorKind, Result};
+use crate::ir::{Label, Space};
 use crate::region::{Region, Shape, Span, three_axes};
 
 /// Device memory from elsewhere, which holds a buffer's first content.
@@ -20,7 +22,27 @@ pub(crate) struct Imported {
     pub(crate) _owner: Box<dyn Send + Sync>,
 }
 
+/// An address for empty ranges, aligned for any element.
+pub(super) const DANGLING: u64 = 256;
+
+/// What a buffer is for, where that changes how it is treated.
+pub(crate) enum Kind {
+    Ordinary,
+    /// Copies write it on the device. Its host memory is only for guards and host tasks.
+    Device {
+        _pages: Option<MmapMut>,
+    },
+    /// It has one byte to conflict over, and no memory.
+    Token,
+    /// The memory is the user's. Outside a task it is touched only under this lock.
+    Borrowed {
+        has_ended: RwLock<bool>,
+        is_writable: bool,
+    },
+}
+
 pub(crate) struct Storage {
+    pub(crate) kind: Kind,
     pub(crate) address: u64,
     pub(crate) shape: Shape,
     element_bytes: usize,
@@ -37,19 +59,20 @@ pub(crate) struct Storage {
 }
 
 impl Storage {
+    pub(crate) const fn check_element<T>() {
+        assert!(size_of::<T>() > 0, "a buffer's elements must have a size");
+        assert!(align_of::<T>() <= 256, "a buffer's elements may be aligned to 256 bytes at most");
+    }
+
     #[track_caller]
     fn new<T: Pod>(address: u64, extent: &[usize], zeroed: bool) -> Self {
-        const {
-            assert!(size_of::<T>() > 0, "a buffer's elements must have a size");
-            assert!(
-                align_of::<T>() <= 256,
-                "a buffer's elements may be aligned to 256 bytes at most"
-            );
-        }
+        const { Self::check_element::<T>() };
         let mut shape = three_axes(extent, 1);
         shape[2] *= size_of::<T>();
         Self {
-            address,
+            kind: Kind::Ordinary,
+            // An empty vector's address would do only for its own type of element.
+            address: if extent.contains(&0) { DANGLING } else { address },
             shape,
             element_bytes: size_of::<T>(),
             rank: extent.len(),
@@ -65,10 +88,12 @@ impl Storage {
     /// The vector's length must be the product of `extent`.
     #[track_caller]
     pub(crate) fn from_vec<T: Pod>(vec: Vec<T>, extent: &[usize], zeroed: bool) -> Self {
+        if vec.is_empty() {
+            return Self::new::<T>(DANGLING, extent, zeroed);
+        }
         let mut vec = ManuallyDrop::new(vec);
         let storage = Self::new::<T>(vec.as_mut_ptr() as u64, extent, zeroed);
-        *storage.heap.lock() =
-            Layout::array::<T>(vec.capacity()).ok().filter(|layout| layout.size() > 0);
+        *storage.heap.lock() = Layout::array::<T>(vec.capacity()).ok();
         storage
     }
 
@@ -80,14 +105,58 @@ impl Storage {
         storage
     }
 
-    /// Gives back the vector that the storage was made from, if it was.
+    /// Memory that the storage does not free, unless `kind` owns it.
     ///
     /// # Safety
-    /// `T` must be the element type, and nothing may touch the memory through the storage again.
-    pub(crate) unsafe fn take_vec<T>(&self) -> Option<Vec<T>> {
-        let layout = self.heap.lock().take()?;
+    /// The address must hold an array of this extent for as long as `kind` says.
+    #[track_caller]
+    pub(crate) unsafe fn at<T: Pod>(address: u64, extent: &[usize], kind: Kind) -> Self {
+        let mut storage = Self::new::<T>(address, extent, matches!(kind, Kind::Device { .. }));
+        storage.kind = kind;
+        storage
+    }
+
+    #[track_caller]
+    pub(crate) fn token() -> Self {
+        // SAFETY: nothing follows a token's address.
+        unsafe { Self::at::<u8>(DANGLING, &[1], Kind::Token) }
+    }
+
+    /// The shape of what is in memory.
+    pub(crate) fn data_shape(&self) -> Shape {
+        if matches!(self.kind, Kind::Token) { [1, 1, 0] } else { self.shape }
+    }
+
+    /// Where copies write it, if the user has chosen.
+    #[inline]
+    pub(crate) fn placement(&self) -> Option<Space> {
+        match self.kind {
+            Kind::Device { .. } => Some(Space::Device),
+            _ => self.pinned.map(|_| Space::Host),
+        }
+    }
+
+    /// Fails if the memory was borrowed and has gone back to its owner.
+    pub(crate) fn check_loan(&self) -> Result<()> {
+        match &self.kind {
+            Kind::Borrowed { has_ended, .. } if *has_ended.read() => {
+                Err(ErrorKind::ScopeEnded { buffer: self.to_string() }.into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Gives back the vector that the storage was made from, if it was and a `Vec<T>` can own it.
+    ///
+    /// # Safety
+    /// `T`'s size must divide that of the data, and nothing may touch the memory through the storage
+    /// again.
+    pub(crate) unsafe fn take_vec<T: Pod>(&self) -> Option<Vec<T>> {
+        let layout = self.heap.lock().take_if(|layout| {
+            layout.align() == align_of::<T>() && layout.size().is_multiple_of(size_of::<T>())
+        })?;
         let (len, capacity) = (self.bytes() / size_of::<T>(), layout.size() / size_of::<T>());
-        // SAFETY: these are the parts that `from_vec` took, and `heap` no longer owns them.
+        // SAFETY: these parts have the layout of those that `from_vec` took, and `heap` no longer owns them.
         Some(unsafe { Vec::from_raw_parts(self.address as *mut T, len, capacity) })
     }
 

@@ -8,6 +8,7 @@
 #![forbid(unsafe_code)]
 
 mod chunks;
+mod copy;
 mod program;
 mod stale;
 
@@ -59,7 +60,7 @@ impl Replicas {
     }
 
     fn source_for(&self, space: Space) -> Replica {
-        self.by_space[1 - space as usize]
+        self.get(space.other())
     }
 }
 
@@ -127,6 +128,7 @@ impl Planner {
                     *action = Action::Join;
                 }
             },
+            &mut Action::Copy(route) => *action = self.plan_copy(task, accesses, route, deps),
             Action::Prefetch | Action::Replay(_) | Action::Guard(_, Space::Device) => {
                 self.plan_on_device(task, accesses, None, deps)
             }
@@ -202,7 +204,10 @@ impl Planner {
             && let Some(bit) = zeroed_bit(&launch.bindings, index)
         {
             launch.record[TAG] |= bit;
-        } else if access.mode != Mode::Overwrite && !access.is_empty() {
+        } else if access.mode != Mode::Overwrite
+            && !access.is_empty()
+            && !self.region(access).is_empty()
+        {
             let zero = self.insert(access.clone(), Action::Zero, deps[..hazards].into());
             deps.push(zero);
         }

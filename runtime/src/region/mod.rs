@@ -75,6 +75,14 @@ impl Region {
         (0..3).all(|axis| start[axis] < end[axis]).then_some(Self { start, end })
     }
 
+    /// This box, which lies in `from`, at the same place in `to`.
+    pub(crate) fn moved(&self, from: &Self, to: &Self) -> Self {
+        let shift = |at: [usize; 3]| {
+            std::array::from_fn(|axis| at[axis] - from.start[axis] + to.start[axis])
+        };
+        Self { start: shift(self.start), end: shift(self.end) }
+    }
+
     /// The box made of this one and `next`, if `next` continues it along one axis.
     pub(crate) fn extended_by(&self, next: &Self) -> Option<Self> {
         (0..3).find_map(|axis| {

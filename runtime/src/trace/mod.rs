@@ -16,8 +16,10 @@ use crate::hazard::Hazard;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum StepKind {
-    /// A `parallel_for`, `fill` or `copy`.
+    /// A `parallel_for`, a `fill`, or a `copy` that runs as a kernel.
     Kernel,
+    /// A `copy` to or from a device or pinned allocation, or a part of one that stays in one memory.
+    Copy,
     /// A host task.
     HostTask,
     /// A command without an action.

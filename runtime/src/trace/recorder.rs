@@ -11,7 +11,7 @@ use super::{Dependency, Dispatch, Step, StepKind, TaskGraph};
 use crate::error::Result;
 use crate::exec::Storage;
 use crate::hazard::Edge;
-use crate::ir::{Access, Action, BufferId, Label, NodeId, Space};
+use crate::ir::{Access, Action, BufferId, Label, NodeId, Route, Space};
 use crate::lower::Form;
 use crate::region::Region;
 
@@ -87,8 +87,14 @@ impl Recorder {
                 Action::HostTask(_) => StepKind::HostTask,
                 Action::Guard(..) => StepKind::Guard,
                 Action::Refuse(_) => StepKind::Refused,
-                Action::CopyTo(Space::Device) => StepKind::Upload,
-                Action::CopyTo(Space::Host) => StepKind::Download,
+                Action::Copy(route) if !id.is_inserted() || route.from == route.into => {
+                    StepKind::Copy
+                }
+                Action::CopyTo(into) | Action::Copy(Route { into, .. }) => match into {
+                    Space::Device => StepKind::Upload,
+                    Space::Host => StepKind::Download,
+                },
+                Action::Reserve => return,
                 Action::Zero => StepKind::Zero,
                 Action::ClearError | Action::Join | Action::Fence(_) | Action::Release => return,
             },

@@ -15,7 +15,7 @@ const MAX_PITCH: usize = i32::MAX as usize;
 /// As for [`Backend::copy`](crate::backend::Backend::copy).
 pub(super) unsafe fn copy(
     stream: sys::CUstream,
-    Transfer { into, destination, source }: Transfer,
+    Transfer { from: origin, into, destination, source }: Transfer,
 ) -> Result<()> {
     let as_one = destination.is_contiguous() && source.is_contiguous();
     if as_one || destination.row_pitch.max(source.row_pitch) > MAX_PITCH {
@@ -23,6 +23,7 @@ pub(super) unsafe fn copy(
         return destination.runs(as_one).zip(source.runs(as_one)).try_for_each(
             |((to, bytes), (from, _))| unsafe {
                 match into {
+                    _ if origin == into => cu!(cuMemcpyDtoDAsync_v2(to, from, bytes, stream)),
                     Space::Device => cu!(cuMemcpyHtoDAsync_v2(to, from as *const _, bytes, stream)),
                     Space::Host => cu!(cuMemcpyDtoHAsync_v2(to as *mut _, from, bytes, stream)),
                 }

@@ -311,6 +311,7 @@ fn call<'a>(
 
 fn count_transfer(counters: &mut Counters, transfer: &Transfer) {
     let (copies, bytes) = match transfer.into {
+        _ if transfer.from == transfer.into => return,
         Space::Device => (&mut counters.uploads, &mut counters.bytes_uploaded),
         Space::Host => (&mut counters.downloads, &mut counters.bytes_downloaded),
     };

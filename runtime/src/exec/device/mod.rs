@@ -55,7 +55,10 @@ impl MemoryOp {
     fn item(&self) -> Item {
         let (lane, nanos, rides_into) = match self {
             Self::Zero(span) => (Lane::Pool, span.bytes() / MEMORY_BYTES_PER_NANO, None),
-            Self::Copy(Transfer { into, destination, source }) => {
+            Self::Copy(Transfer { from, into, source, .. }) if from == into => {
+                (Lane::Pool, 2 * source.bytes() / MEMORY_BYTES_PER_NANO, None)
+            }
+            Self::Copy(Transfer { into, destination, source, .. }) => {
                 let bytes = source.bytes();
                 let own_lane = if *into == Space::Device { Lane::Upload } else { Lane::Download };
                 let lane = if bytes <= SMALL_COPY_BYTES { Lane::Pool } else { own_lane };

@@ -11,7 +11,7 @@ use super::nodes::{Gathered, Need, Parked, Stage, Step, Touched};
 use super::{Completion, Engine};
 
 use crate::error::Error;
-use crate::exec::device::{Device, MemoryOp, SMALL_COPY_BYTES};
+use crate::exec::device::{Device, MemoryOp};
 use crate::exec::inbox::{Arrival, LaunchParts};
 use crate::exec::{Holding, Shared};
 use crate::foreign::Closures;
@@ -117,13 +117,7 @@ impl Engine {
             (Step::Plan, _) => Need::Planned,
             (Step::PlanOrSkip, _) => Need::Retired,
             (_, Action::Launch(_) | Action::Replay(_) | Action::Zero) => Need::Enqueued,
-            // A large download waits here, where it cannot hold up others on the download stream.
-            (_, Action::CopyTo(Space::Host))
-                if self.copied(id, Space::Host).bytes() <= SMALL_COPY_BYTES =>
-            {
-                Need::Enqueued
-            }
-            _ => Need::Retired,
+            (_, action) => action.route().map_or(Need::Retired, |route| self.copy_needs(id, route)),
         }
     }
 
@@ -131,6 +125,11 @@ impl Engine {
     fn plan(&mut self, shared: &Arc<Shared>, id: NodeId, work: &mut Work, step: Step) -> bool {
         let on_device = match &work.action {
             Action::Launch(_) | Action::Replay(_) | Action::Prefetch => true,
+            Action::Reserve => true,
+            &Action::Copy(route) => {
+                work.action = Action::Copy(self.aim(id, route));
+                true
+            }
             Action::HostTask(_) | Action::Guard(..) => false,
             Action::Release => {
                 self.memory.begin_release(self.nodes[id].header.accesses[0].buffer);
@@ -140,7 +139,10 @@ impl Engine {
         };
         let inherited =
             (step == Step::PlanOrSkip).then(|| self.poison.cause(&self.nodes[id].header.accesses));
-        let ready = match inherited.flatten() {
+        let header = &self.nodes[id].header;
+        let sealed =
+            self.poison.seal_on(&header.accesses).map(|cause| cause.in_task(&header.label));
+        let ready = match sealed.or(inherited.flatten()) {
             Some(cause) => Err(cause),
             None if on_device || matches!(work.action, Action::Guard(_, Space::Device)) => self
                 .reserve(id, &work.action)
@@ -237,11 +239,11 @@ impl Engine {
             Action::Zero => {
                 return self.enqueue_memory(
                     id,
-                    MemoryOp::Zero(self.copied(id, Space::Device)),
+                    MemoryOp::Zero(self.span_of(id, 0, Space::Device)),
                     deps,
                 );
             }
-            Action::CopyTo(_) => return self.start_copy(shared, id, state),
+            Action::CopyTo(_) | Action::Copy(_) => return self.start_copy(shared, id, state),
             Action::HostTask(_) | Action::Guard(..) => {
                 return self.start_on_host(shared, id, state.work.action);
             }
@@ -255,7 +257,7 @@ impl Engine {
                 self.release(shared, self.nodes[id].header.accesses[0].buffer);
                 None
             }
-            Action::Prefetch | Action::Join => None,
+            Action::Prefetch | Action::Reserve | Action::Join => None,
         };
         self.retire(id, failure);
     }
@@ -271,11 +273,6 @@ impl Engine {
         let node = &mut self.nodes[id];
         node.stage = Stage::Enqueued(seq);
         wake(&mut node.waiters, &mut self.woken);
-    }
-
-    /// The memory, in one space, that a copy or zeroing is about.
-    pub(super) fn copied(&self, id: NodeId, space: Space) -> Span {
-        self.memory.span(&self.nodes[id].header.accesses[0], space)
     }
 
     fn start_on_host(&mut self, shared: &Arc<Shared>, id: NodeId, action: Action) {

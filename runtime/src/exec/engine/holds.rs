@@ -3,8 +3,9 @@
 use rustc_hash::FxHashSet;
 
 use super::Engine;
-use super::nodes::{Node, Stage};
-use crate::ir::{Action, Hold, NodeId, Owner, QueueId};
+use super::nodes::{Node, Stage, Touched};
+use crate::error::Error;
+use crate::ir::{Access, Action, BufferId, Hold, NodeId, Owner, QueueId};
 
 impl Engine {
     /// The unretired commands before `task`, of one queue or of all.
@@ -40,6 +41,19 @@ impl Engine {
             }
         }
         holds
+    }
+
+    /// Has every task on this buffer refused that has not been planned. Returns those that have,
+    /// which no guard holds up.
+    pub(in crate::exec) fn seal(&mut self, buffer: BufferId, cause: Error) -> Vec<NodeId> {
+        self.poison.seal(buffer, cause);
+        let uses = |access: &Access| access.buffer == buffer && !access.is_empty();
+        let planned = self.nodes.iter().filter(|(id, node)| {
+            !id.is_inserted()
+                && node.touched != Touched::Nothing
+                && node.header.accesses.iter().any(uses)
+        });
+        planned.map(|(id, _)| id).collect()
     }
 
     fn describe_hold(&self, node: &Node) -> Option<(Hold, String)> {

@@ -12,8 +12,9 @@ use super::{Engine, Woken};
 use crate::backend::Footprint;
 use crate::error::{ErrorKind, Result};
 use crate::exec::pool::{Block, Pool};
-use crate::exec::{Shared, Storage};
-use crate::ir::{Access, Action, BufferId, NodeId, Space};
+use crate::exec::storage::DANGLING;
+use crate::exec::{Kind, Shared, Storage};
+use crate::ir::{Access, Action, BufferId, NodeId, Route, Space};
 use crate::kernel::Binding;
 use crate::region::{Region, Shape, Span};
 
@@ -22,11 +23,9 @@ const RUN_AHEAD_BYTES: usize = 256 << 20;
 /// Unmapping a vector this large takes long enough to be left to a worker.
 const SLOW_DROP_BYTES: usize = 1 << 20;
 
-/// An address for empty ranges, aligned for any element.
-const DANGLING: u64 = 256;
-
 struct Resident {
     storage: Arc<Storage>,
+    /// Of its data.
     shape: Shape,
     block: Option<Block>,
 }
@@ -62,8 +61,10 @@ impl Memory {
 
     pub(super) fn add_buffer(&mut self, id: BufferId, storage: Arc<Storage>, compute: Space) {
         let imported = storage.imported.as_ref().map_or(0, |imported| imported.address);
-        id.store(&mut self.bases, if compute == Space::Host { storage.address } else { imported });
-        id.store(&mut self.buffers, Some(Resident { shape: storage.shape, storage, block: None }));
+        let stays = compute == Space::Host || matches!(storage.kind, Kind::Token);
+        id.store(&mut self.bases, if stays { storage.address } else { imported });
+        let resident = Resident { shape: storage.data_shape(), storage, block: None };
+        id.store(&mut self.buffers, Some(resident));
     }
 
     #[inline]
@@ -84,7 +85,7 @@ impl Memory {
     }
 
     pub(super) fn shape(&self, buffer: BufferId) -> Shape {
-        self.resident(buffer).shape
+        self.storage(buffer).shape
     }
 
     /// `Space::Device` is wherever kernels run. The access must not be empty: such an access has no
@@ -125,11 +126,12 @@ impl Memory {
             span: self.span(access, Space::Device),
             writes: access.mode.writes(),
         };
-        accesses.iter().filter(|access| !access.is_empty()).map(footprint).collect()
+        let all = accesses.iter().filter(|access| !access.is_empty()).map(footprint);
+        all.filter(|footprint| footprint.span.bytes() > 0).collect()
     }
 
     #[inline]
-    fn is_placed(&self, access: &Access) -> bool {
+    pub(super) fn is_placed(&self, access: &Access) -> bool {
         self.bases[access.buffer.index()] != 0 || access.is_empty()
     }
 
@@ -160,7 +162,7 @@ impl Engine {
         self.device.check(kernel).map_err(Clone::clone)?;
         let accesses = &self.nodes[task].header.accesses;
         let resident = accesses.iter().all(|access| self.memory.is_placed(access));
-        let ready = resident || self.allocate(task)?;
+        let ready = resident || self.allocate(task, action.route())?;
         if ready {
             self.memory.stop_waiting(task, &mut self.woken);
         } else {
@@ -170,12 +172,18 @@ impl Engine {
     }
 
     /// Allocates for all of a task's buffers or for none.
-    fn allocate(&mut self, task: NodeId) -> Result<bool> {
+    fn allocate(&mut self, task: NodeId, route: Option<Route>) -> Result<bool> {
+        // A copy reads its source wherever that is.
+        let is_spared = |index| {
+            route.is_some_and(|Route { source, destination, into, .. }| {
+                index == source || (index == destination && into == Space::Host)
+            })
+        };
         let memory = &mut self.memory;
         let mut allocated = SmallVec::<[BufferId; 4]>::new();
         let mut outcome = Ok(true);
-        for access in self.nodes[task].header.accesses.iter() {
-            if memory.is_placed(access) {
+        for (index, access) in self.nodes[task].header.accesses.iter().enumerate() {
+            if memory.is_placed(access) || is_spared(index) {
                 continue;
             }
             let bytes = memory.storage(access.buffer).bytes();

@@ -6,6 +6,7 @@
 //! a held task delays only its dependants.
 
 mod advance;
+mod copies;
 mod fills;
 mod holds;
 mod memory;
@@ -153,11 +154,14 @@ impl Engine {
         for (id, storage) in self.inbox.buffers.drain(..) {
             self.planner.add_buffer(
                 id,
-                storage.shape,
+                storage.data_shape(),
                 if storage.imported.is_some() { Space::Device } else { Space::Host },
                 storage.zeroed.load(Ordering::Relaxed),
                 storage.pinned.is_some(),
             );
+            if let Err(cause) = storage.check_loan() {
+                self.poison.seal(id, cause);
+            }
             self.memory.add_buffer(id, storage, self.compute);
         }
     }

@@ -24,23 +24,41 @@ impl PartialEq for Mark {
 }
 
 #[derive(Default)]
-pub(super) struct Poison(FxHashMap<BufferId, RegionMap<Option<Mark>>>);
+pub(super) struct Poison {
+    marks: FxHashMap<BufferId, RegionMap<Option<Mark>>>,
+    /// Buffers whose memory is gone, which nothing heals.
+    sealed: FxHashMap<BufferId, Error>,
+}
 
 impl Poison {
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.marks.is_empty() && self.sealed.is_empty()
+    }
+
+    pub(super) fn seal(&mut self, buffer: BufferId, cause: Error) {
+        self.sealed.insert(buffer, cause);
+    }
+
+    /// Why a task with these accesses must not be planned.
+    #[inline]
+    pub(super) fn seal_on(&self, accesses: &[Access]) -> Option<&Error> {
+        if self.sealed.is_empty() {
+            return None;
+        }
+        let mut used = accesses.iter().filter(|access| !access.is_empty());
+        used.find_map(|access| self.sealed.get(&access.buffer))
     }
 
     /// The first error in what these accesses read.
     #[inline]
     pub(super) fn cause(&self, accesses: &[Access]) -> Option<Error> {
-        if self.0.is_empty() {
+        if self.marks.is_empty() {
             return None;
         }
         accesses.iter().filter(|access| access.mode.reads()).find_map(|access| {
             let mut cause = None;
-            self.0.get(&access.buffer)?.visit(access.part(), |_, mark| {
+            self.marks.get(&access.buffer)?.visit(access.part(), |_, mark| {
                 cause = cause.take().or_else(|| mark.as_ref().map(|mark| mark.cause.clone()));
             });
             cause
@@ -58,7 +76,7 @@ impl Poison {
             let untouched = touched == Touched::Nothing
                 || (touched == Touched::Discards && access.mode.reads());
             let marks = self
-                .0
+                .marks
                 .entry(access.buffer)
                 .or_insert_with(|| RegionMap::new(shape(access.buffer), None));
             marks.update(access.part(), |_, mark| {
@@ -72,11 +90,11 @@ impl Poison {
     /// Removes the marks that a successful task has overwritten in full.
     #[inline]
     pub(super) fn heal(&mut self, accesses: &[Access]) {
-        if self.0.is_empty() {
+        if self.marks.is_empty() {
             return;
         }
         for access in accesses.iter().filter(|access| !access.mode.reads()) {
-            if let Some(marks) = self.0.get_mut(&access.buffer) {
+            if let Some(marks) = self.marks.get_mut(&access.buffer) {
                 marks.assign(access.part(), None);
                 self.tidy(access.buffer);
             }
@@ -85,7 +103,7 @@ impl Poison {
 
     /// Removes the marks on intact data, and returns the cause of one that remains.
     pub(super) fn clear(&mut self, access: &Access) -> Option<Error> {
-        self.0
+        self.marks
             .get_mut(&access.buffer)?
             .update(access.part(), |_, mark| drop(mark.take_if(|mark| mark.intact)));
         self.tidy(access.buffer);
@@ -93,16 +111,17 @@ impl Poison {
     }
 
     pub(super) fn forget(&mut self, buffer: BufferId) {
-        self.0.remove(&buffer);
+        self.marks.remove(&buffer);
+        self.sealed.remove(&buffer);
     }
 
     fn tidy(&mut self, buffer: BufferId) {
-        let Some(marks) = self.0.get_mut(&buffer) else { return };
+        let Some(marks) = self.marks.get_mut(&buffer) else { return };
         if marks.wants_compaction() {
             marks.compact(|_| 0);
         }
         if marks.uniform().is_some_and(|mark| mark.is_none()) {
-            self.forget(buffer);
+            self.marks.remove(&buffer);
         }
     }
 }

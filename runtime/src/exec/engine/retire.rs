@@ -4,12 +4,12 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use super::advance::wake;
-use super::nodes::{Stage, Touched};
+use super::nodes::{Node, Stage, Touched};
 use super::{Completion, Engine};
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::exec::Shared;
 use crate::exec::device::Replay;
-use crate::ir::{Action, NodeId, Owner};
+use crate::ir::{Action, Mode, NodeId, Owner};
 use crate::plan::RecordedLaunch;
 
 impl Engine {
@@ -104,6 +104,22 @@ impl Engine {
         self.retire(id, first);
     }
 
+    /// A guard that discards heals its range. If it was given up after it was planned, the planner
+    /// has let the old data go, and nothing has replaced it.
+    fn settle_discarding_guard(&mut self, id: NodeId) {
+        let Node { header, stage, .. } = &self.nodes[id];
+        if header.accesses[0].mode != Mode::Discard {
+            return;
+        }
+        if matches!(stage, Stage::Guarding(_)) {
+            return self.poison.heal(&header.accesses);
+        }
+        let message = "the range was discarded for a guard that was never granted".into();
+        let error = Error::from(ErrorKind::InvalidArgument { message }).in_task(&header.label);
+        let shape = |buffer| self.memory.shape(buffer);
+        self.poison.mark(&header.accesses, &error, Touched::Everything, shape);
+    }
+
     /// Every dependency must have retired.
     pub(super) fn retire(&mut self, id: NodeId, failure: Option<Error>) {
         self.steps += 1;
@@ -134,7 +150,12 @@ impl Engine {
                 }
                 self.queues.retire(queue, id, failure, &mut self.woken);
             }
-            Owner::Runtime => failure.iter().for_each(|error| self.outcomes.fail(id, error)),
+            Owner::Runtime => {
+                failure.iter().for_each(|error| self.outcomes.fail(id, error));
+                if node.touched == Touched::Discards {
+                    self.settle_discarding_guard(id);
+                }
+            }
             Owner::Task(task) => {
                 let fill = self.fills.remove(id);
                 if let Some(error) = failure {

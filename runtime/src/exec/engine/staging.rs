@@ -16,7 +16,8 @@ use crate::backend::Transfer;
 use crate::exec::Shared;
 use crate::exec::device::{MemoryOp, SMALL_COPY_BYTES};
 use crate::exec::pool::Block;
-use crate::ir::{Action, NodeId, Space, Work};
+use crate::ir::{Action, NodeId, Route, Space, Work};
+use crate::region::Span;
 
 /// For each of large uploads, large downloads and small copies, so that none starves another.
 const BUDGET_BYTES: usize = 48 << 20;
@@ -29,13 +30,13 @@ struct Budget {
 
 struct Staged {
     into: Space,
-    bytes: usize,
+    host: Span,
     block: Option<Block>,
 }
 
 impl Staged {
     fn is_small(&self) -> bool {
-        self.bytes <= SMALL_COPY_BYTES
+        self.host.bytes() <= SMALL_COPY_BYTES
     }
 
     fn budget(&self) -> usize {
@@ -49,20 +50,16 @@ pub(super) struct Staging {
     budgets: [Budget; 3],
 }
 
-fn destination(work: &Work) -> Space {
-    match work.action {
-        Action::CopyTo(space) => space,
-        _ => unreachable!("only copies are staged"),
-    }
-}
-
 impl Engine {
-    pub(super) fn start_copy(&mut self, shared: &Arc<Shared>, id: NodeId, mut state: Parked) {
-        if self.memory.storage(self.nodes[id].header.accesses[0].buffer).pinned.is_some() {
-            return self.send(id, &state.work);
-        }
-        let bytes = self.copied(id, Space::Host).bytes();
-        let staged = Staged { into: destination(&state.work), bytes, block: None };
+    /// Starts a copy between the device and `host`, which is ordinary memory.
+    pub(super) fn start_staging(
+        &mut self,
+        shared: &Arc<Shared>,
+        id: NodeId,
+        mut state: Parked,
+        (host, into): (Span, Space),
+    ) {
+        let (staged, bytes) = (Staged { into, host, block: None }, host.bytes());
         let budget = &mut self.staging.budgets[staged.budget()];
         self.staging.copies.insert(id, staged);
         if budget.waiting.is_empty() && budget.used + bytes <= BUDGET_BYTES {
@@ -75,7 +72,7 @@ impl Engine {
     }
 
     pub(super) fn stage(&mut self, shared: &Arc<Shared>, id: NodeId, mut state: Parked) {
-        let host = self.copied(id, Space::Host);
+        let host = self.staging.copies[&id].host;
         let block = match self.allocate_pinned(host.bytes()) {
             Ok(block) => block,
             Err(error) => {
@@ -107,26 +104,25 @@ impl Engine {
         self.send(id, &state.work);
     }
 
-    /// Enqueues the copy between pinned and device memory.
+    /// Enqueues the copy between pinned and device memory, or within the device.
     pub(super) fn send(&mut self, id: NodeId, work: &Work) {
-        let (mut pinned, device) = (self.copied(id, Space::Host), self.copied(id, Space::Device));
+        let route @ Route { from, into, .. } = work.action.route().expect("only copies are sent");
+        let [mut source, mut destination] = self.ends(id, route);
         if let Some(block) = self.staging.copies.get(&id).and_then(|staged| staged.block) {
-            pinned = pinned.packed_at(block.address);
+            let host = if into == Space::Host { &mut destination } else { &mut source };
+            *host = host.packed_at(block.address);
         }
-        let into = destination(work);
-        let (destination, source) =
-            if into == Space::Host { (pinned, device) } else { (device, pinned) };
-        self.enqueue_memory(id, MemoryOp::Copy(Transfer { into, destination, source }), &work.deps);
+        let transfer = Transfer { from, into, destination, source };
+        self.enqueue_memory(id, MemoryOp::Copy(transfer), &work.deps);
     }
 
     /// Moves a finished download to its buffer. Returns true if that completes later.
     pub(super) fn unstage_in_background(&mut self, shared: &Arc<Shared>, id: NodeId) -> bool {
-        let Some(staged @ &Staged { into: Space::Host, block: Some(block), .. }) =
+        let Some(staged @ &Staged { into: Space::Host, block: Some(block), host }) =
             self.staging.copies.get(&id)
         else {
             return false;
         };
-        let host = self.copied(id, Space::Host);
         // SAFETY: the device has filled the block, and users of the host range wait for this copy.
         let drain = move || unsafe { host.stream_from(&host.packed_at(block.address)) };
         if staged.is_small() {
@@ -145,7 +141,7 @@ impl Engine {
         let Some(staged) = self.staging.copies.remove(&id) else { return };
         staged.block.into_iter().for_each(|block| self.memory.pinned.give_back(block));
         let budget = &mut self.staging.budgets[staged.budget()];
-        budget.used -= staged.bytes;
+        budget.used -= staged.host.bytes();
         while let Some(&(next, bytes)) =
             budget.waiting.front().filter(|(_, bytes)| budget.used + bytes <= BUDGET_BYTES)
         {
