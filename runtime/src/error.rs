@@ -81,6 +81,10 @@ pub enum ErrorKind {
     ReadOnly { buffer: String },
     #[error("{buffer} borrowed a slice for a scope that has ended")]
     ScopeEnded { buffer: String },
+    #[error("the command has no times, since its queue was not built with `enable_profiling`")]
+    NotProfiled,
+    #[error("no device suits the selector, among: {devices}")]
+    NoSuitableDevice { devices: String },
     #[error("the runtime has shut down")]
     ShutDown,
 }

@@ -8,11 +8,16 @@
 //! | `ANABRANCH_TEST_SEED=N` | Runs only the random programs of that seed. |
 
 mod arithmetic;
+mod arrays;
 mod atomics;
+mod awaiting;
 mod bad_input;
 mod batches;
+mod borrowed;
+mod buffer_parts;
 mod device_failures;
 mod dump;
+mod events;
 mod exit;
 mod failures;
 mod foreign;
@@ -25,8 +30,10 @@ mod kernel_cache;
 mod language;
 mod library;
 mod linalg;
+mod memory_examples;
 mod native;
 mod needless_work;
+mod queues;
 mod random;
 mod reductions;
 mod replay;
@@ -34,3 +41,4 @@ mod results;
 mod settings;
 mod shared_launches;
 mod support;
+mod usm;

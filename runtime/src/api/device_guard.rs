@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use super::buffer_core::Grant;
-use super::{Buffer, Extent, Queue, RawView};
+use super::{Buffer, Extent, Queue, RawView, Runtime};
 use crate::LentSlice;
 use crate::backend::cuda::{CudaSlice, CudaStream, Marker, check_device, import};
 use crate::error::Result;
@@ -23,6 +23,13 @@ use crate::ir::{Label, Mode};
 pub struct DeviceGuard<T, const MUTABLE: bool> {
     slice: ManuallyDrop<LentSlice<T>>,
     grant: Grant,
+}
+
+impl Runtime {
+    /// The number by which CUDA knows the device, if it is a real GPU.
+    pub fn cuda_ordinal(&self) -> Option<usize> {
+        self.handle.shared.properties.gpu
+    }
 }
 
 impl<T: Pod, const N: usize> Buffer<T, N> {

@@ -14,7 +14,7 @@ use parking_lot::{Mutex, RwLock};
 use super::buffer::{check_fit, or_panic, packed_strides, zeros};
 use super::buffer_core::Core;
 use super::{Buffer, Extent, RawView};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::exec::{Kind, Storage};
 use crate::ir::{Label, Mode};
 use crate::region::Span;
@@ -168,6 +168,14 @@ pub(super) struct StandIn {
 }
 
 impl<T: Pod, const N: usize> Buffer<T, N> {
+    /// The end of a scope could not tell that its own thread holds an awaited guard, and would hang.
+    pub(super) fn refuse_if_borrowed(&self) -> Result<()> {
+        let storage = &self.core.storage;
+        let Kind::Borrowed { .. } = storage.kind else { return Ok(()) };
+        let message = format!("{storage} borrows a slice, so a guard on it cannot be awaited");
+        Err(ErrorKind::InvalidArgument { message }.into())
+    }
+
     /// What a guard that has just been granted lends.
     pub(super) fn guarded_elements(&self, writes: bool) -> (RawView<T, N>, Option<Box<StandIn>>) {
         let (storage, extent) = (&self.core.storage, self.extent());
