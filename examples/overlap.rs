@@ -1,54 +1,183 @@
-//! Pipes 256 MiB through the device in ranged chunks.
+//! Pipes ordinary vectors through a kernel in several ways, and times each.
 //!
-//! Commands on disjoint ranges do not wait for each other, so one chunk's upload, another's kernel
-//! and a third's download run at the same time.
+//! Serial copies leave the link idle in one direction at a time. Chunks by hand overlap one chunk's
+//! upload with another's kernel and a third's download, since commands on disjoint ranges do not
+//! wait for each other. One plain submit does the same, because the runtime cuts it up itself.
 
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Instant;
 
+use anabranch::cudarc::driver::{CudaContext, CudaStream};
 use anabranch::prelude::*;
 use anabranch_kernels::density::{density_at, smoothed_density};
+use anabranch_kernels::elementwise::add;
+use anyhow::{Result, ensure};
 
-const LEN: usize = 1 << 26;
-const CHUNK: usize = 1 << 21;
-/// The input repeats after this many elements.
+pub(crate) const CHUNKS: usize = 16;
+/// The inputs repeat after this many elements.
 const PERIOD: usize = 1000;
+const RUNS: usize = 3;
 
-fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let queue = Queue::new()?;
-    // The first run compiles the kernel, and on a GPU fills the memory pools too.
-    pipeline(&queue, if queue.runtime().is_gpu() { LEN } else { CHUNK })?;
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Workload {
+    Density,
+    Addition,
+}
 
-    let before = queue.runtime().counters();
-    let (y, time) = pipeline(&queue, LEN)?;
-    let counters = queue.runtime().counters().since(&before);
-    let expected: Vec<f32> = (0..PERIOD).map(|index| density_at(input_at(index))).collect();
-    if !y.iter().zip(expected.iter().cycle()).all(|(y, expected)| (y - expected).abs() < 1e-6) {
-        return Err("the result differs from the sequential reference".into());
+impl Workload {
+    pub(crate) fn inputs(self, len: usize) -> Vec<Vec<f32>> {
+        let ramp = |scale: f32| (0..len).map(move |i| scale * (i % PERIOD) as f32 / PERIOD as f32);
+        match self {
+            Self::Density => vec![ramp(1.0).collect()],
+            Self::Addition => vec![ramp(1.0).collect(), ramp(2.0).collect()],
+        }
     }
 
-    let sum: f64 = y.iter().copied().map(f64::from).sum();
-    println!("device       {}", queue.runtime().device_name());
-    println!("result       sum of y {sum:.6e}, as in the sequential reference");
-    println!("time         {:.1} ms for {} chunks", time.as_secs_f64() * 1e3, LEN / CHUNK);
-    println!("streams      {}", counters.streams_used);
-    println!("bytes moved  {} up, {} down", counters.bytes_uploaded, counters.bytes_downloaded);
+    fn submit(self, queue: &Queue, x: &[Buffer<f32>], y: &Buffer<f32>) {
+        match self {
+            Self::Density => queue.submit(|h| {
+                h.parallel_for(y.len(), smoothed_density(h.read(&x[0]), h.discard_write(y)));
+            }),
+            Self::Addition => add(queue, &x[0], &x[1], y),
+        };
+    }
+
+    pub(crate) fn is_solved(self, x: &[Vec<f32>], y: &[f32]) -> bool {
+        let reference = |i: usize| match self {
+            Self::Density => density_at(x[0][i]),
+            Self::Addition => x[0][i] + x[1][i],
+        };
+        let period: Vec<_> = (0..PERIOD).map(reference).collect();
+        y.iter().zip(period.iter().cycle()).all(|(y, expected)| (y - expected).abs() < 1e-6)
+    }
+}
+
+pub(crate) enum Method {
+    /// The textbook's baseline: the driver's own copies, one after another.
+    DriverCopies(Arc<CudaStream>),
+    /// The same order with `memcpy`, which stages the vectors on several threads.
+    Serial,
+    ChunkedByHand,
+    PlainSubmit,
+}
+
+impl Method {
+    fn name(&self) -> &'static str {
+        match self {
+            Self::DriverCopies(_) => "serial, cuMemcpy",
+            Self::Serial => "serial, memcpy",
+            Self::ChunkedByHand => "chunked by hand",
+            Self::PlainSubmit => "one plain submit",
+        }
+    }
+
+    /// Computes `y`, which is on the host when this returns.
+    pub(crate) fn run(
+        &self,
+        queue: &Queue,
+        workload: Workload,
+        x: &[Vec<f32>],
+        y: &mut [f32],
+    ) -> Result<()> {
+        let chunk_len = match self {
+            Self::DriverCopies(stream) => return with_driver_copies(queue, stream, workload, x, y),
+            Self::Serial => Some(y.len()),
+            Self::ChunkedByHand => Some(y.len().div_ceil(CHUNKS)),
+            Self::PlainSubmit => None,
+        };
+        anabranch::scope(|s| {
+            let (x, y) = (Vec::from_iter(x.iter().map(|x| s.buffer(x))), s.buffer_mut(y));
+            match chunk_len {
+                Some(chunk_len) => with_copies(queue, workload, &x, &y, chunk_len)?,
+                None => workload.submit(queue, &x, &y),
+            }
+            Ok(())
+        })?
+    }
+}
+
+fn allocate(queue: &Queue, inputs: usize, len: usize) -> Result<(Vec<Buffer<f32>>, Buffer<f32>)> {
+    let inputs = (0..inputs).map(|_| queue.malloc_device(len)).collect::<Result<_, _>>()?;
+    Ok((inputs, queue.malloc_device(len)?))
+}
+
+fn with_copies(
+    queue: &Queue,
+    workload: Workload,
+    x: &[Buffer<f32>],
+    y: &Buffer<f32>,
+    chunk_len: usize,
+) -> Result<()> {
+    let (device_x, device_y) = allocate(queue, x.len(), y.len())?;
+    for index in 0..y.chunks(chunk_len).len() {
+        let chunk = |buffer: &Buffer<f32>| buffer.chunks(chunk_len).tile([index]);
+        let (inputs, output) = (Vec::from_iter(device_x.iter().map(chunk)), chunk(&device_y));
+        for (input, x) in inputs.iter().zip(x) {
+            queue.memcpy(input, &chunk(x));
+        }
+        workload.submit(queue, &inputs, &output);
+        queue.memcpy(&chunk(y), &output);
+    }
     Ok(())
 }
 
-fn input_at(index: usize) -> f32 {
-    (index % PERIOD) as f32 / PERIOD as f32
+fn with_driver_copies(
+    queue: &Queue,
+    stream: &Arc<CudaStream>,
+    workload: Workload,
+    x: &[Vec<f32>],
+    y: &mut [f32],
+) -> Result<()> {
+    let (device_x, device_y) = allocate(queue, x.len(), y.len())?;
+    for (device, x) in device_x.iter().zip(x) {
+        // SAFETY: the one copy is on `stream`.
+        let mut device = unsafe { device.device_write(queue, stream) }?;
+        stream.memcpy_htod(x, &mut *device)?;
+    }
+    workload.submit(queue, &device_x, &device_y);
+    // SAFETY: as above.
+    let device = unsafe { device_y.device_read(queue, stream) }?;
+    stream.memcpy_dtoh(&*device, y)?;
+    Ok(stream.synchronize()?)
 }
 
-/// Returns the output, and the time from wrapping the vectors until it is back on the host.
-fn pipeline(queue: &Queue, len: usize) -> Result<(Vec<f32>, Duration), Error> {
-    // Not zeros, whose pages the system would map only when the download writes them.
-    let (x, y) = ((0..len).map(input_at).collect::<Vec<_>>(), vec![f32::NAN; len]);
-
-    let start = Instant::now();
-    let (x, y) = (Buffer::from(x).named("x"), Buffer::from(y).named("y"));
-    for first in (0..len).step_by(CHUNK) {
-        let (x, y) = (x.slice(first..first + CHUNK), y.slice(first..first + CHUNK));
-        queue.submit(|h| h.parallel_for(CHUNK, smoothed_density(h.read(&x), h.discard_write(&y))));
+/// The least time in seconds, after a run that compiles the kernel and fills the memory pools.
+fn time(queue: &Queue, method: &Method, workload: Workload, x: &[Vec<f32>]) -> Result<f64> {
+    let (mut y, mut times) = (vec![0.0; x[0].len()], Vec::new());
+    for _ in 0..=RUNS {
+        y.fill(f32::NAN);
+        let start = Instant::now();
+        method.run(queue, workload, x, &mut y)?;
+        times.push(start.elapsed().as_secs_f64());
+        ensure!(workload.is_solved(x, &y), "{workload:?}, {}: wrong result", method.name());
     }
-    Ok((y.into_vec()?, start.elapsed()))
+    Ok(times[1..].iter().copied().fold(f64::INFINITY, f64::min))
+}
+
+fn main() -> Result<()> {
+    let queue = Queue::new()?;
+    let (mut methods, mut len) =
+        (vec![Method::Serial, Method::ChunkedByHand, Method::PlainSubmit], 1 << 20);
+    if let Some(ordinal) = queue.runtime().cuda_ordinal() {
+        methods.insert(0, Method::DriverCopies(CudaContext::new(ordinal)?.new_stream()?));
+        len = 1 << 26;
+    }
+    println!("{}, vectors of {} MiB", queue.runtime().device_name(), (4 * len) >> 20);
+    for workload in [Workload::Density, Workload::Addition] {
+        let x = workload.inputs(len);
+        let gigabytes = (4 * len * (x.len() + 1)) as f64 / 1e9;
+        let times = methods.iter().map(|method| time(&queue, method, workload, &x));
+        let times = times.collect::<Result<Vec<_>>>()?;
+        println!(
+            "\n{:<18}{:>8}{:>8}  gain of the plain submit",
+            format!("{workload:?}"),
+            "ms",
+            "GB/s"
+        );
+        for (method, seconds) in methods.iter().zip(&times) {
+            let (rate, gain) = (gigabytes / seconds, seconds / times[times.len() - 1]);
+            println!("{:<18}{:>8.1}{rate:>8.1}  {gain:.2}x", method.name(), 1e3 * seconds);
+        }
+    }
+    Ok(())
 }

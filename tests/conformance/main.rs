@@ -8,10 +8,13 @@
 //! | `ANABRANCH_TEST_SEED=N` | Runs only the random programs of that seed. |
 
 mod arithmetic;
+mod arrays;
 mod atomics;
 mod awaiting;
 mod bad_input;
 mod batches;
+mod borrowed;
+mod buffer_parts;
 mod device_failures;
 mod dump;
 mod events;
@@ -28,6 +31,7 @@ mod kernel_cache;
 mod language;
 mod library;
 mod linalg;
+mod memory_examples;
 mod native;
 mod needless_work;
 mod queues;
@@ -38,3 +42,4 @@ mod results;
 mod settings;
 mod shared_launches;
 mod support;
+mod usm;

@@ -44,6 +44,7 @@ impl<T: Pod, const N: usize> Buffer<T, N> {
         label: Label,
         guard: fn(Right, &Self) -> G,
     ) -> Result<G> {
+        self.refuse_if_borrowed()?;
         let (right, ticket) = self.core.request(self.part(), mode, label)?;
         if let Some(ticket) = ticket {
             let mut watch = Watch::default();

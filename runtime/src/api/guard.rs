@@ -7,6 +7,7 @@ use std::ops::{Deref, DerefMut, Index, IndexMut};
 use bytemuck::Pod;
 
 use super::buffer_core::{Grant, Right};
+use super::scope::StandIn;
 use super::{Buffer, RawView};
 
 use crate::{View, ViewMut};
@@ -17,6 +18,7 @@ use crate::{View, ViewMut};
 /// [`view`](Self::view). It cannot leave its thread.
 pub struct ReadGuard<T, const N: usize = 1> {
     elements: RawView<T, N>,
+    _stand_in: Option<Box<StandIn>>,
     _grant: Grant,
     _elements: PhantomData<T>,
 }
@@ -25,6 +27,8 @@ pub struct ReadGuard<T, const N: usize = 1> {
 /// [`ReadGuard`], and mutably.
 pub struct WriteGuard<T, const N: usize = 1> {
     elements: RawView<T, N>,
+    /// It writes back, so it must go before the grant.
+    _stand_in: Option<Box<StandIn>>,
     _grant: Grant,
     _elements: PhantomData<T>,
 }
@@ -35,6 +39,7 @@ pub struct WriteGuard<T, const N: usize = 1> {
 /// instead of failing.
 pub struct AsyncReadGuard<T, const N: usize = 1> {
     elements: RawView<T, N>,
+    _stand_in: Option<Box<StandIn>>,
     _grant: Right,
     /// Elements cross threads with it.
     _elements: PhantomData<T>,
@@ -43,21 +48,19 @@ pub struct AsyncReadGuard<T, const N: usize = 1> {
 /// A [`WriteGuard`] from [`Buffer::host_write_async`]. It is otherwise like an [`AsyncReadGuard`].
 pub struct AsyncWriteGuard<T, const N: usize = 1> {
     elements: RawView<T, N>,
+    /// It writes back, so it must go before the grant.
+    _stand_in: Option<Box<StandIn>>,
     _grant: Right,
     /// Elements cross threads with it.
     _elements: PhantomData<T>,
 }
 
 macro_rules! readable {
-    ($guard:ident, $grant:ident) => {
+    ($guard:ident, $grant:ident, $writes:literal) => {
         impl<T: Pod, const N: usize> $guard<T, N> {
             pub(super) fn new(grant: $grant, buffer: &Buffer<T, N>) -> Self {
-                let address = buffer.core.storage.span(buffer.part().as_ref()).address;
-                Self {
-                    elements: RawView::new(address, buffer.extent(), buffer.strides),
-                    _grant: grant,
-                    _elements: PhantomData,
-                }
+                let (elements, stand_in) = buffer.guarded_elements($writes);
+                Self { elements, _stand_in: stand_in, _grant: grant, _elements: PhantomData }
             }
 
             /// The elements, with their rows.
@@ -84,10 +87,10 @@ macro_rules! readable {
     };
 }
 
-readable!(ReadGuard, Grant);
-readable!(WriteGuard, Grant);
-readable!(AsyncReadGuard, Right);
-readable!(AsyncWriteGuard, Right);
+readable!(ReadGuard, Grant, false);
+readable!(WriteGuard, Grant, true);
+readable!(AsyncReadGuard, Right, false);
+readable!(AsyncWriteGuard, Right, true);
 
 macro_rules! writable {
     ($($guard:ident),*) => {$(

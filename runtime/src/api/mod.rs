@@ -1,6 +1,8 @@
 //! The public types, one to a file.
 
 mod accessor;
+#[cfg(feature = "ndarray")]
+mod arrays;
 mod awaited_guard;
 mod buffer;
 mod buffer_core;
@@ -24,7 +26,11 @@ mod queue_builder;
 mod raw_view;
 mod recording;
 mod runtime;
+mod scope;
 mod shortcuts;
+mod tiles;
+mod token;
+mod usm;
 
 pub(crate) use accessor::Accessed;
 pub use accessor::{ReadAccessor, WriteAccessor};
@@ -46,3 +52,6 @@ pub use queue::Queue;
 pub use queue_builder::QueueBuilder;
 pub use raw_view::RawView;
 pub use runtime::{Runtime, RuntimeBuilder, Schedule};
+pub use scope::{Scope, scope};
+pub use tiles::Tiles;
+pub use token::Token;

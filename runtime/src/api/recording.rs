@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::event::RecordedCommands;
 use super::graph::{Recorded, Repeatable};
 use super::handler::Draft;
-use super::{Buffer, Event, Graph, Runtime};
+use super::{Event, Graph, Runtime, Token};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ir::{Access, Action, Mode};
 
@@ -118,6 +118,7 @@ impl Recording {
             (Some(Action::HostTask(_)), None) => {
                 refuse("a host task that runs once (use `repeatable_host_task`)")
             }
+            (Some(&Action::Copy(route)), _) => Ok(Repeatable::Copy(route)),
             (Some(Action::Launch(launch)), _) => Ok(Repeatable::Launch(None, launch.clone())),
             _ => Ok(draft.launch.clone().map_or(Repeatable::Prefetch, |(def, launch)| {
                 Repeatable::Launch(Some(def), launch)
@@ -134,13 +135,13 @@ impl Recording {
     }
 
     /// Commands that overwrite one token follow each other, and pass on no errors.
-    fn tie(&self, command: &mut Recorded, token: &Buffer<u8>) {
+    fn tie(&self, command: &mut Recorded, token: &Token) {
         let buffer = token.core.id_in(&self.runtime.handle).expect("no other runtime has seen it");
         command.accesses.push(Access { buffer, mode: Mode::Overwrite, part: None });
         command.buffers.push(token.core.clone());
     }
 }
 
-fn token() -> Buffer<u8> {
-    Buffer::zeroed(1).named("recorded order")
+fn token() -> Token {
+    Token::new().named("recorded order")
 }

@@ -64,7 +64,13 @@ impl<const N: usize> Generator<N> {
     }
 
     fn create(&mut self, extent: [usize; N]) -> Part<N> {
-        let memory = self.pick(&[Memory::Vector, Memory::Vector, Memory::Zeroed, Memory::Pinned]);
+        let memory = self.pick(&[
+            Memory::Vector,
+            Memory::Vector,
+            Memory::Zeroed,
+            Memory::Pinned,
+            Memory::Device,
+        ]);
         self.steps.push(Step::Create(extent, memory));
         self.extents.push(extent);
         self.whole(self.extents.len() - 1)
@@ -203,6 +209,13 @@ impl<const N: usize> Generator<N> {
         let (part, writes) = (self.part(), self.one_in(2).then(|| self.rng.u32(..)));
         let meanwhile = self.steps_of(meanwhile);
         self.steps.push(Step::Guard { part, writes, meanwhile });
+        let (part, to_host) = (self.part(), self.one_in(2));
+        match self.rng.usize(..4) {
+            0 => self.steps.push(Step::Replace(part, self.rng.u32(..))),
+            1 => self.steps.push(Step::Prefetch { part, to_host }),
+            2 => self.submit_on(part, Action::Copy),
+            _ => {}
+        }
     }
 
     fn read(&mut self, part: Part<N>) {

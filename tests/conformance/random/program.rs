@@ -85,6 +85,7 @@ pub(super) enum Memory {
     Vector,
     Zeroed,
     Pinned,
+    Device,
 }
 
 #[derive(Clone, Debug)]
@@ -106,6 +107,12 @@ pub(super) enum Step<const N: usize> {
         queue: usize,
     },
     ClearError(Part<N>),
+    /// A discarding guard, which adds this to the zeros.
+    Replace(Part<N>, u32),
+    Prefetch {
+        part: Part<N>,
+        to_host: bool,
+    },
 }
 
 /// What a buffer made from a vector starts with.

@@ -101,6 +101,17 @@ where
                 self.note(queue, self.queues[queue].replay(graph), outcome);
             }
             Step::ClearError(part) => self.clear_error(part),
+            Step::Replace(part, value) => {
+                let mut guard = self.slice(part).host_discard_write().unwrap();
+                guard.view_mut().into_rows().flatten().for_each(|element| *element += value);
+                self.model.set_values(part, &vec![*value; part.len()]);
+            }
+            Step::Prefetch { part, to_host } => {
+                let prefetch = if *to_host { Queue::prefetch_to_host } else { Queue::prefetch };
+                let is_good = self.model.health(part) == Health::Good;
+                let outcome = if is_good { Outcome::Succeeds } else { Outcome::Fails };
+                self.note(0, prefetch(&self.queues[0], &self.slice(part)), outcome);
+            }
         }
     }
 
@@ -116,6 +127,7 @@ where
             }
             Memory::Zeroed => Buffer::try_zeroed(extent),
             Memory::Pinned => Buffer::pinned(&self.queues[0], extent),
+            Memory::Device => self.queues[0].malloc_device(extent),
         };
         self.buffers.push(Some(buffer.unwrap().named(number.to_string())));
         self.model.create(extent, memory);
