@@ -149,12 +149,16 @@ fn by_other_means() -> Vec<Case> {
 }
 
 fn explicit_copies() -> Vec<Case> {
-    let case = |(name, length, round_trips)| {
-        Case::new(Group::Usm, name, Workload::Copies(Copies { length, round_trips }))
+    let case = |(name, length, round_trips, sum): (_, _, _, f64)| {
+        Case::new(Group::Usm, name, Workload::Copies(Copies { length, round_trips })).checksum(sum)
     };
-    [("usm-4-kib", 1 << 10, 500), ("usm-1-mib", 1 << 18, 100), ("usm-64-mib", 1 << 24, 4)]
-        .map(case)
-        .into()
+    [
+        ("usm-4-kib", 1 << 10, 500, 499.776),
+        ("usm-1-mib", 1 << 18, 100, 130_879.296),
+        ("usm-64-mib", 1 << 24, 4, 8_380_134.72),
+    ]
+    .map(case)
+    .into()
 }
 
 /// A matrix's order, a tile's width, and the checksum by Schur's algorithm in extended precision.

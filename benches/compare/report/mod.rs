@@ -109,7 +109,9 @@ impl Row {
                 row.tolerance = if program.sums_last_buffer { SUM_TOLERANCE } else { 0.0 };
             }
             Workload::Pipeline(_) => row.tolerance = SUM_TOLERANCE,
-            Workload::Copies(it) => row.tasks = Some(it.round_trips),
+            Workload::Copies(it) => {
+                (row.tasks, row.tolerance) = (Some(it.round_trips), SUM_TOLERANCE)
+            }
             Workload::Cholesky(_) => row.tolerance = cholesky::TOLERANCE,
             Workload::Cg(it) => (row.tasks, row.tolerance) = (Some(it.launches()), cg::TOLERANCE),
             Workload::Primitive(_) => row.tasks = Some(primitives::REPEATS),

@@ -14,8 +14,8 @@ use crate::method::Reading;
 use crate::program::SMALL;
 
 /// In a round: commands that can be batched, and those that take a driver call or a wait each.
-const MANY: u32 = 8000;
-const FEW: u32 = 400;
+const MANY: u32 = 4000;
+const FEW: u32 = 200;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Interface {
@@ -231,5 +231,5 @@ fn borrowing() -> Pair {
         }
         Ok(vector[LEN - 1])
     };
-    Pair::new("4 MiB lent to a scope, over moved in and out", 8, moved, borrowed)
+    Pair::new("4 MiB lent to a scope, over moved in and out", 4, moved, borrowed)
 }

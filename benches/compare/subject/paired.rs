@@ -13,8 +13,8 @@ use anyhow::{Context, Result, ensure};
 use crate::method::{Reading, median};
 use crate::program::SMALL;
 
-/// One warm-up and fifteen that count.
-const ROUNDS: usize = 16;
+/// One warm-up and 31 that count.
+const ROUNDS: usize = 32;
 /// The most that a convenience may cost, over the plain form.
 const MARGIN: f64 = 1.1;
 pub(super) const BUFFERS: usize = 16;
