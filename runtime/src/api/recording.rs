@@ -33,7 +33,7 @@ pub(super) struct Recording {
     id: u64,
     runtime: Runtime,
     /// What every command overwrites, if the queue is in order.
-    order: Option<Buffer<u8>>,
+    order: Option<Token>,
     /// `None` once the recording has ended; its queue is then an ordinary one.
     content: Mutex<Option<Content>>,
 }
