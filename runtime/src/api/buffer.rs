@@ -167,25 +167,26 @@ impl<T: Pod, const N: usize> Buffer<T, N> {
     }
 
     /// A part of this buffer, or an error if the range is outside it.
+    #[inline]
     pub fn try_slice(&self, range: impl SliceRange<N>) -> Result<Self> {
         let mut part = self.clone();
         for (axis, range) in range.resolve(self.extent).into_iter().enumerate() {
             let (start, end, len) = (range.start, range.end, self.extent[axis]);
             if start > end || end > len {
-                return Err(ErrorKind::OutOfRange {
-                    buffer: self.core.storage.to_string(),
-                    axis,
-                    start,
-                    end,
-                    len,
-                }
-                .into());
+                let buffer = self.core.storage.to_string();
+                return Err(ErrorKind::OutOfRange { buffer, axis, start, end, len }.into());
             }
-            part.start[axis] += start * Self::unit(axis);
-            part.extent[axis] = end - start;
+            part.narrow(axis, start, end - start);
         }
-        part.is_whole &= part.extent == self.extent;
         Ok(part)
+    }
+
+    /// The range must lie within the axis.
+    #[inline(always)]
+    pub(super) fn narrow(&mut self, axis: usize, start: usize, len: usize) {
+        self.is_whole &= len == self.extent[axis];
+        self.start[axis] += start * Self::unit(axis);
+        self.extent[axis] = len;
     }
 
     /// The same bytes as elements of another type. The last axis is rescaled, and both handles are

@@ -80,12 +80,15 @@ impl<T: Pod, const N: usize> Tiles<T, N> {
     /// The tile at this place in the grid, or `None` outside it.
     #[inline]
     pub fn get(&self, place: [usize; N]) -> Option<Buffer<T, N>> {
-        let range = |axis: usize| {
+        if (0..N).any(|axis| place[axis] >= self.grid[axis]) {
+            return None;
+        }
+        let mut tile = self.buffer.clone();
+        for (axis, len) in self.buffer.extent().into_iter().enumerate() {
             let start = place[axis] * self.tile[axis];
-            start..start + self.tile[axis].min(self.buffer.extent()[axis] - start)
-        };
-        let is_inside = (0..N).all(|axis| place[axis] < self.grid[axis]);
-        is_inside.then(|| self.buffer.slice(std::array::from_fn(range)))
+            tile.narrow(axis, start, self.tile[axis].min(len - start));
+        }
+        Some(tile)
     }
 
     /// The tile at this place in the grid.

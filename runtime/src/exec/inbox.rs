@@ -86,6 +86,11 @@ impl Arrival<'_> {
         Header { owner: self.owner, label: self.label.clone(), accesses }
     }
 
+    /// The task's launch, if it is a launch on some part of a buffer.
+    pub(super) fn launch_on_parts(&self) -> Option<LaunchParts<'_>> {
+        (self.other.is_none() && !self.parts.is_empty()).then_some(self.launch)
+    }
+
     /// The task's accesses and launch, if it is a launch on whole buffers.
     #[inline(always)]
     pub(super) fn launch_on_wholes(&self) -> Option<(&[Access], LaunchParts<'_>)> {

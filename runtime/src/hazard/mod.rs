@@ -129,21 +129,22 @@ impl Tracker {
     }
 
     /// Like `track` for one of a task's accesses, but reports each edge with its reason.
-    pub(crate) fn explain(&mut self, task: NodeId, access: &Access, edge: &mut dyn FnMut(Edge)) {
+    pub(crate) fn explain(&mut self, task: NodeId, access: &Access, edge: &mut impl FnMut(Edge)) {
         let Access { buffer, mode, .. } = *access;
         let history = &mut self.buffers[buffer.index()];
         let map = &mut history.users;
         let mut report = |region: Region, users: &Users| {
             users.conflicts(task, mode, |from, hazard| edge(Edge { from, hazard, buffer, region }));
         };
-        if mode.writes() {
-            map.visit(access.part(), report);
+        let mut boxes = 0;
+        map.update(access.part(), |region, users| {
+            report(region, users);
+            users.add(task, mode);
+            boxes += 1;
+        });
+        // They are equal now, so the next task need not look at each.
+        if mode.writes() && boxes > 1 {
             map.assign(access.part(), Users { writer: Some(task), readers: SmallVec::new() });
-        } else {
-            map.update(access.part(), |region, users| {
-                report(region, users);
-                users.add(task, mode);
-            });
         }
         history.list_if_crowded(buffer, &mut self.crowded);
     }

@@ -145,7 +145,7 @@ impl Planner {
         }
     }
 
-    /// Plans a launch on whole buffers if they are all where kernels run, so that nothing is
+    /// Plans a launch if its data is all where kernels run, so that nothing is
     /// inserted. Returns the bits to set in its record's tag.
     #[inline(always)]
     pub(crate) fn plan_in_place(
@@ -156,8 +156,14 @@ impl Planner {
     ) -> Option<u64> {
         let (compute, mut zeroed) = (self.compute, 0);
         for (index, access) in accesses.iter().enumerate() {
-            let replicas = self.buffers[access.buffer.index()].replicas.uniform()?;
-            if !replicas.get(compute).is_covered_by_hazards() {
+            let is_in_place = match access.part() {
+                None => {
+                    let replicas = self.buffers[access.buffer.index()].replicas.uniform()?;
+                    replicas.get(compute).is_covered_by_hazards()
+                }
+                Some(part) => self.part_is_in_place(access.buffer, part),
+            };
+            if !is_in_place {
                 return None;
             }
             if !access.mode.reads() {
@@ -167,6 +173,25 @@ impl Planner {
         }
         accesses.iter().for_each(|access| self.note_write(task, access, compute));
         Some(zeroed)
+    }
+
+    #[inline(never)]
+    fn part_is_in_place(&mut self, buffer: BufferId, part: &Region) -> bool {
+        // The buffer of an empty part may be gone.
+        if part.is_empty() {
+            return false;
+        }
+        let (map, mut all, mut visited) = (&mut self.buffers[buffer.index()].replicas, true, 0);
+        map.visit(Some(part), |_, replicas| {
+            all &= replicas.get(self.compute).is_covered_by_hazards();
+            visited += 1;
+        });
+        // Only the boxes beyond the first could be saved by joining.
+        map.spend(visited - 1);
+        if map.wants_compaction() {
+            self.crowded.push(buffer);
+        }
+        all
     }
 
     fn plan_on_device(

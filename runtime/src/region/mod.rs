@@ -3,6 +3,7 @@
 //! Every buffer is seen as three axes: planes, rows and the bytes of a row. One of lower rank has
 //! length 1 on the leading axes. Counting the last axis in bytes keeps element types out of here.
 
+mod axis;
 mod map;
 mod span;
 mod streaming;
@@ -41,10 +42,15 @@ impl Region {
         part.copied().unwrap_or(Self::whole(shape))
     }
 
-    pub(crate) fn from_axes(axes: [Range<usize>; 3]) -> Self {
-        Self { start: axes.clone().map(|axis| axis.start), end: axes.map(|axis| axis.end) }
+    #[inline(always)]
+    pub(crate) fn from_axes([planes, rows, bytes]: [Range<usize>; 3]) -> Self {
+        Self {
+            start: [planes.start, rows.start, bytes.start],
+            end: [planes.end, rows.end, bytes.end],
+        }
     }
 
+    #[inline(always)]
     pub(crate) fn axis(&self, axis: usize) -> Range<usize> {
         self.start[axis]..self.end[axis]
     }
@@ -66,9 +72,10 @@ impl Region {
 
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        self.extent().contains(&0)
+        (0..3).any(|axis| self.start[axis] == self.end[axis])
     }
 
+    #[inline]
     pub(crate) fn intersection(&self, other: &Self) -> Option<Self> {
         let start: [usize; 3] = std::array::from_fn(|axis| self.start[axis].max(other.start[axis]));
         let end: [usize; 3] = std::array::from_fn(|axis| self.end[axis].min(other.end[axis]));

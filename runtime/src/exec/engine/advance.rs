@@ -39,21 +39,8 @@ impl Engine {
         // The usual task is a launch whose data is in place, after others that are on the device.
         // It passes every gate at once, and is never unpacked.
         if let Some((accesses, launch)) = arrival.launch_on_wholes()
-            && self.poison.is_empty()
-            && self.device.check(Some(launch.kernel)).is_ok()
-            && self.nodes.gather(id, arrival.deps)
-            && let Some(zeroed) = self.planner.plan_in_place(id, accesses, launch.bindings)
+            && let Some(seq) = self.launch_in_place(id, accesses, launch, arrival.deps)
         {
-            self.steps += 1;
-            let seq = push_launch(
-                &mut self.device,
-                &self.memory,
-                &self.nodes.gathered,
-                id,
-                accesses,
-                (launch, None),
-                zeroed,
-            );
             return self
                 .nodes
                 .add(id, Stage::Enqueued(seq), Touched::Everything, || arrival.header());
@@ -61,9 +48,37 @@ impl Engine {
         self.admit_in_steps(shared, id, arrival);
     }
 
+    /// Puts a launch into the window if nothing is in its way.
+    #[inline(always)]
+    fn launch_in_place(
+        &mut self,
+        id: NodeId,
+        accesses: &[Access],
+        launch: LaunchParts<'_>,
+        deps: &[NodeId],
+    ) -> Option<Seq> {
+        let is_free = self.poison.is_empty()
+            && self.device.check(Some(launch.kernel)).is_ok()
+            && self.nodes.gather(id, deps);
+        if !is_free {
+            return None;
+        }
+        let zeroed = self.planner.plan_in_place(id, accesses, launch.bindings)?;
+        self.steps += 1;
+        let Self { device, memory, nodes, .. } = self;
+        Some(push_launch(device, memory, &nodes.gathered, id, accesses, (launch, None), zeroed))
+    }
+
     #[inline(never)]
     fn admit_in_steps(&mut self, shared: &Arc<Shared>, id: NodeId, arrival: Arrival<'_>) {
-        self.nodes.add(id, Stage::Waiting, Touched::Nothing, || arrival.header());
+        let header = arrival.header();
+        if let Some(launch) = arrival.launch_on_parts()
+            && let Some(seq) = self.launch_in_place(id, &header.accesses, launch, arrival.deps)
+        {
+            self.nodes.add(id, Stage::Enqueued(seq), Touched::Everything, || header);
+            return self.planner.forget(|node| self.nodes.has_retired(node));
+        }
+        self.nodes.add(id, Stage::Waiting, Touched::Nothing, || header);
         let mut work = arrival.into_work();
         match work.action {
             Action::Fence(Fence::Everything) => work.deps.extend(self.commands_before(id, None)),
