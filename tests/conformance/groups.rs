@@ -127,6 +127,28 @@ fn float_collectives_have_the_same_bits_on_every_back_end() {
     Targets::backends().run(|rig| assert!(run(&rig.queue) == on_the_cpu));
 }
 
+#[test]
+fn collectives_and_reductions_take_arrays_at_rank_two() {
+    #[operator(identity = [u16::MAX, 0, 0])]
+    fn summary(a: [u16; 3], b: [u16; 3]) -> [u16; 3] {
+        [a[0].min(b[0]), a[1].max(b[1]), a[2] + b[2]]
+    }
+    #[kernel]
+    fn summarise(group: &mut Group<5, 10>, x: &mut [u16; 3], all: Reduction<[u16; 3], summary>) {
+        let values = group.each(|item| [item.index() as u16 + 1; 3]);
+        let before = group.exclusive_scan::<summary>(values);
+        all.combine(group.reduce::<summary>(values));
+        group.each(|item| *x = before[item]);
+    }
+    Targets::backends().run(|rig| {
+        let (x, all) = (Buffer::zeroed([15, 10]), Buffer::zeroed(1));
+        rig.queue.submit(|h| h.parallel_for([15, 10], summarise(h.write(&x), h.write(&all))));
+        let before = |n: u16| if n == 0 { [u16::MAX, 0, 0] } else { [1, n, n * (n + 1) / 2] };
+        assert!(read(&x).into_iter().eq((0..150).map(|at| before(at % 50))));
+        assert_eq!(read(&all), [[1, 50, 3 * 1275]]);
+    });
+}
+
 /// A tree reduction, as one would write it with barriers.
 #[device_fn]
 fn tree_sum<const ITEMS: usize>(group: &mut Group<ITEMS>, mut sums: PerItem<u32>) -> u32 {
@@ -270,7 +292,12 @@ fn a_fault_stops_the_whole_group_and_leaves_the_device_usable() {
 }
 
 #[test]
-fn too_large_a_group_is_refused_by_name() {
+fn too_many_items_or_too_much_local_memory_are_refused_by_name() {
+    #[kernel]
+    fn greedy(group: &mut Group<32>, x: &mut u8) {
+        let (first, second) = (group.local::<u64>(4096), group.local::<u64>(4096));
+        group.each(|item| *x = (first[item.index()] + second[item.index()]) as u8);
+    }
     #[kernel]
     fn crowded(group: &mut Group<32, 64>, x: &mut u8) {
         group.each(|_| *x = 1);
@@ -280,6 +307,9 @@ fn too_large_a_group_is_refused_by_name() {
         rig.queue.submit(|h| h.parallel_for([64, 64], crowded(h.write(&x))));
         let error = assert_fails!(rig.queue.wait(), ErrorKind::Limit { .. });
         assert_mentions(error, &["`crowded`", "2048 work-items in a group", "limit of 1024"]);
+        rig.queue.submit(|h| h.parallel_for(1, greedy(h.write(&Buffer::zeroed(1)))));
+        let error = assert_fails!(rig.queue.wait(), ErrorKind::Limit { .. });
+        assert_mentions(error, &["`greedy`", "65536 bytes of local memory"]);
         rig.assert_works();
     });
 }

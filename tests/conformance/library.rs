@@ -1,7 +1,7 @@
 //! The stock algorithms, against plain Rust.
 
 use anabranch::prelude::*;
-use anabranch::{Fault, Pod};
+use anabranch::{Fault, Pod, f16};
 use anabranch_kernels::cg::Poisson;
 use anabranch_kernels::{
     Csr, dot, elementwise, exclusive_scan, histogram, inclusive_scan, reduce, transpose, tunable,
@@ -138,6 +138,22 @@ fn a_float_scan_has_the_same_bits_on_every_back_end_and_in_every_replay() {
             rig.queue.replay(&graph);
             assert_holds(&sums, &expected);
         }
+    });
+}
+
+#[test]
+fn half_floats_are_numbers_too() {
+    Targets::backends().run(|Rig { queue, .. }| {
+        let values = random(20_000, |it| f16::from_f32(f32::from(it.i8(-1..=1))));
+        let (x, sums, sum) = (unaligned(&values), Buffer::zeroed(20_000), Buffer::zeroed(1));
+        inclusive_scan::<Sum, _>(queue, &x, &sums);
+        reduce::<Sum, _>(queue, &x, &sum);
+        let expected = prefixes::<Sum, _>(&values);
+        assert_holds(&sums, &expected[1..]);
+        assert_holds(&sum, &expected[20_000..]);
+        let row = Buffer::zeroed([1, 20_000]);
+        transpose(queue, &Buffer::from_vec([20_000, 1], values.clone()).unwrap(), &row);
+        assert_holds(&row, &values);
     });
 }
 

@@ -287,9 +287,9 @@ impl Shared {
             return known.clone();
         }
         let translation = (def.translate)();
-        let image = compiler
-            .as_ref()
-            .map_or(Ok(Vec::new()), |compiler| compiler.compile(def, &translation));
+        let image = translation.check_limits().and_then(|()| {
+            compiler.as_ref().map_or(Ok(Vec::new()), |compiler| compiler.compile(def, &translation))
+        });
         let front = &mut *self.front.lock();
         let id = image.map(|image| {
             front.inbox.kernels.push(Kernel { def, translation, image });

@@ -100,6 +100,8 @@ pub struct Blocks {
     pub group: Option<[usize; 3]>,
     /// They reduce: they are full, at most this many, and have a launch to themselves.
     pub most: Option<u64>,
+    /// The local memory that each asks for.
+    pub local_bytes: usize,
 }
 
 /// Why a work-item stopped.

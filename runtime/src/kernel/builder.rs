@@ -251,7 +251,7 @@ fn view_part(view: &Place, part: ViewPart, rank: usize) -> Place {
     view.clone().then(Step::View(part), Type::Array(usize::describe().into(), rank))
 }
 
-fn bits_of(operand: &Operand) -> Option<u64> {
+pub(super) fn bits_of(operand: &Operand) -> Option<u64> {
     match operand {
         Operand::Constant(Constant::Primitive(_, bits)) => Some(*bits),
         _ => None,

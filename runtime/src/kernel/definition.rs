@@ -70,7 +70,7 @@ fn translate<K: Kernel<N>, const N: usize>() -> Translation {
         record_words,
         can_fault: builder.can_fault,
         loop_words: loop_words(&builder.program),
-        blocks: Blocks { group: K::Parameters::GROUP, most: builder.team.most_blocks() },
+        blocks: Blocks { group: K::Parameters::GROUP, most: builder.team.most_blocks(), local_bytes: builder.team.local_bytes },
     }
 }
 

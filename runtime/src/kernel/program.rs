@@ -1,11 +1,24 @@
 //! Assembles the text that NVRTC compiles.
 
 use super::abi::Translation;
+use crate::error::{ErrorKind, Result};
+
+/// What a block's 48 KiB of static shared memory leave, after the collectives' own.
+const MAX_LOCAL_BYTES: usize = 47 << 10;
 
 /// What a launch's 4 KiB of parameters leave for records, after `AbLaunch`.
 const TABLE_BYTES: usize = 4056;
 
 impl Translation {
+    /// Refuses, on every back end, what a GPU has no room for.
+    pub(crate) fn check_limits(&self) -> Result<()> {
+        let (what, actual) = ("bytes of local memory", self.blocks.local_bytes);
+        if actual > MAX_LOCAL_BYTES {
+            return Err(ErrorKind::Limit { what, limit: MAX_LOCAL_BYTES, actual }.into());
+        }
+        Ok(())
+    }
+
     /// How many records one merged launch carries. The order of a reduction follows from its grid,
     /// which must not depend on other launches.
     pub(crate) fn table_records(&self) -> usize {

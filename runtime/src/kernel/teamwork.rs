@@ -21,6 +21,7 @@ pub(super) struct Team {
     phase: Option<Effect>,
     /// A work-item that has faulted cannot be run again to learn why.
     pub(super) reports_directly: bool,
+    pub(super) local_bytes: usize,
     pub(super) operators: Vec<(Type, Program)>,
     pub(super) totals: Vec<Total>,
 }
@@ -147,7 +148,7 @@ impl Tracer {
         let [left, right] =
             ["$R = left;", "$R = right;"].map(|text| inner.verbatim::<T>(text, Vec::new()));
         let combined = O::trace(&inner, left, right);
-        inner.verbatim::<()>("result = $0;", vec![inner.operand(combined.id())]);
+        inner.verbatim::<()>("ab_assign(result, $0);", vec![inner.operand(combined.id())]);
         let Builder { program, can_fault, .. } = inner.builder.into_inner();
         let mut builder = self.builder.borrow_mut();
         builder.can_fault |= can_fault;

@@ -169,7 +169,7 @@ mod tests {
                     [([columns, 1, 1], 1), ([columns, rows, 1], 2), ([columns, 5, rows], 3)]
                 {
                     let (grid, block) =
-                        cover(extent, rank, Blocks { group: None, most: Some(most) });
+                        cover(extent, rank, Blocks { most: Some(most), ..Blocks::default() });
                     assert!((1..=most).contains(&grid.map(u64::from).iter().product()), "{grid:?}");
                     assert_eq!(block.iter().product::<u32>(), 256);
                     assert!(rank > 1 || block[1] == 1);
@@ -180,7 +180,7 @@ mod tests {
 
     #[test]
     fn a_work_group_is_one_flat_block() {
-        let demands = Blocks { group: Some([4, 64, 1]), most: None };
+        let demands = Blocks { group: Some([4, 64, 1]), ..Blocks::default() };
         assert_eq!(cover([130, 9, 1], 2, demands), ([3, 3, 1], [256, 1, 1]));
     }
 }

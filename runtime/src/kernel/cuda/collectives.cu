@@ -82,11 +82,8 @@ AB_FN bool ab_collect(const AbTask& task, T value, T identity, T& result) {
         const T before = ab_shuffle(value, lane - distance);
         if (lane >= distance) ok &= Operator::apply(task, before, value, value);
     }
-    result = value;
-    if (KIND == AB_EXCLUSIVE) {
-        const T before = ab_shuffle(value, lane - 1);
-        result = lane ? before : identity;
-    }
+    ab_assign(result, KIND == AB_EXCLUSIVE ? ab_shuffle(value, lane - 1) : value);
+    if (KIND == AB_EXCLUSIVE && lane == 0) ab_assign(result, identity);
     if constexpr (WHOLE_BLOCK && AB_WARPS > 1) {
         __shared__ AbLocal<T*, AB_WARPS> memory;
         T* const totals = memory.start();
@@ -97,10 +94,10 @@ AB_FN bool ab_collect(const AbTask& task, T value, T identity, T& result) {
 #pragma unroll
         for (unsigned other = 1; other < AB_WARPS; other++)
             if (KIND == AB_TOTAL || other < warp) ok &= Operator::apply(task, before, totals[other], before);
-        if (KIND == AB_TOTAL) result = before;
+        if (KIND == AB_TOTAL) ab_assign(result, before);
         else if (warp) ok &= Operator::apply(task, before, result, result);
     } else if (KIND == AB_TOTAL) {
-        result = ab_shuffle(value, ab_lanes() - 1);
+        ab_assign(result, ab_shuffle(value, ab_lanes() - 1));
     }
     return ok;
 }

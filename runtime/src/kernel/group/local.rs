@@ -10,7 +10,7 @@ use bytemuck::Pod;
 use super::{Members, Values};
 use crate::kernel::abi::Fault;
 use crate::kernel::atomic::{AtomicNumber, Atomics};
-use crate::kernel::builder::constant;
+use crate::kernel::builder::{bits_of, constant};
 use crate::kernel::index::Indexable;
 use crate::kernel::ir::Operand;
 use crate::kernel::scatter::Target;
@@ -102,6 +102,11 @@ impl Tracer {
         start: &str,
         values: &[Operand],
     ) -> Traced<V> {
+        let bytes = size_of::<T>().saturating_mul(bits_of(&len).expect("it is a constant") as usize);
+        {
+            let total = &mut self.builder.borrow_mut().team.local_bytes;
+            *total = total.saturating_add(bytes);
+        }
         let text = format!(
             "{{ __shared__ AbLocal<decltype($R), $0> memory; $R = memory.start(); \
              __syncthreads(); {start} }}"
