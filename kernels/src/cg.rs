@@ -11,9 +11,10 @@ pub fn apply(id: Id<2>, p: View<f64, 2>, q: &mut f64, pq: Reduction<f64, Sum>) {
     let (i, j) = (id[0], id[1]);
     let [rows, columns] = p.extent();
     let centre = p[[i, j]];
-    let above = if i > 0 { p[[i - 1, j]] } else { 0.0 };
+    // Indices wrap below zero. Each test is then the bounds check itself, which costs no more.
+    let above = if i - 1 < rows { p[[i - 1, j]] } else { 0.0 };
     let below = if i + 1 < rows { p[[i + 1, j]] } else { 0.0 };
-    let left = if j > 0 { p[[i, j - 1]] } else { 0.0 };
+    let left = if j - 1 < columns { p[[i, j - 1]] } else { 0.0 };
     let right = if j + 1 < columns { p[[i, j + 1]] } else { 0.0 };
     *q = 4.0 * centre - (above + below + left + right);
     pq.combine(centre * *q);

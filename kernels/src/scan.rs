@@ -54,9 +54,9 @@ fn scan<O: Operator<T>, T: Number, const INCLUSIVE: bool>(
     result: &Buffer<T>,
 ) -> Event {
     if const { size_of::<T>() > 4 } {
-        scan_with::<O, T, INCLUSIVE, 256, 15, 64>(queue, x, result)
-    } else {
         scan_with::<O, T, INCLUSIVE, 256, 23, 64>(queue, x, result)
+    } else {
+        scan_with::<O, T, INCLUSIVE, 256, 43, 64>(queue, x, result)
     }
 }
 

@@ -8,7 +8,7 @@ use crate::shapes::expect_extent;
 /// Sets `result[[j, i]]` to `matrix[[i, j]]`.
 #[track_caller]
 pub fn transpose<T: Number>(queue: &Queue, matrix: &Buffer<T, 2>, result: &Buffer<T, 2>) -> Event {
-    transpose_with::<T, 64, 4, 16>(queue, matrix, result)
+    transpose_with::<T, 64, 8, 8>(queue, matrix, result)
 }
 
 /// [`transpose`](crate::transpose) with square tiles of side `SIDE`, and groups of `ROWS` by `SIDE`

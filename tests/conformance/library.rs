@@ -10,7 +10,7 @@ use anabranch_kernels::{
 use crate::support::{Rig, Targets, assert_fails, assert_mentions, read};
 
 /// The last is enough tiles of a scan for a second level of totals.
-const LENGTHS: [usize; 6] = [0, 1, 77, 5888, 5889, 1_000_003];
+const LENGTHS: [usize; 6] = [0, 1, 77, 5888, 11_009, 1_000_003];
 
 fn random<T>(len: usize, mut value: impl FnMut(&mut fastrand::Rng) -> T) -> Vec<T> {
     let mut random = fastrand::Rng::with_seed(len as u64);

@@ -63,14 +63,18 @@ fn translate<K: Kernel<N>, const N: usize>() -> Translation {
     let tracer = Tracer::default();
     let mut record = TracedRecord::new(&tracer, N);
     K::trace(&tracer, record.id(), K::Parameters::trace(&mut record));
-    let record_words = record.finish();
+    let (record_words, streams) = record.finish();
     let builder = tracer.builder.into_inner();
     Translation {
-        code: cuda::print(K::NAME, &builder.program, &builder.team),
+        code: cuda::print(K::NAME, &builder.program, &builder.team, &streams, N),
         record_words,
         can_fault: builder.can_fault,
         loop_words: loop_words(&builder.program),
-        blocks: Blocks { group: K::Parameters::GROUP, most: builder.team.most_blocks(), local_bytes: builder.team.local_bytes },
+        blocks: Blocks {
+            group: K::Parameters::GROUP,
+            most: builder.team.most_blocks(),
+            local_bytes: builder.team.local_bytes,
+        },
     }
 }
 

@@ -34,6 +34,23 @@ __device__ __noinline__ void ab_explain(const AbLaunch& launch, const ab_word* r
 }
 #endif
 
+// Prefetches for the thread's next work-item along the innermost axis on which it has several.
+__device__ __forceinline__ void ab_look_ahead(const ab_word* record, const ab_word (&at)[AB_RANK]) {
+    const ab_word* extent = record + 2;
+    const ab_word columns = (ab_word)gridDim.x * blockDim.x;
+    const bool is_along_row = AB_RANK == 1 || columns < extent[AB_RANK - 1];
+    ab_word next[AB_RANK];
+    bool exists = true;
+#pragma unroll
+    for (int axis = 0; axis < AB_RANK; axis++) {
+        next[axis] = at[axis];
+        if (axis == AB_RANK - 1 && is_along_row) next[axis] += columns;
+        if (axis == AB_RANK - 2 && !is_along_row) next[axis] += gridDim.y * blockDim.y;
+        exists &= next[axis] < extent[axis];
+    }
+    if (exists) ab_prefetch(record, next);
+}
+
 // Runs one block's share of a task. Every axis strides by the grid, so any grid covers any extent.
 __device__ __forceinline__ void
 ab_run_items(const AbLaunch& launch, const ab_word* record, uint3 block, unsigned planes, AbTotals& totals) {
@@ -56,12 +73,15 @@ ab_run_items(const AbLaunch& launch, const ab_word* record, uint3 block, unsigne
 #if AB_RANK > 1
     AB_STRIDE(AB_RANK - 2, block.y * threads.y + thread.y, gridDim.y * threads.y)
 #endif
-    AB_STRIDE(AB_RANK - 1, (ab_word)block.x * threads.x + thread.x, (ab_word)gridDim.x * threads.x)
+    AB_STRIDE(AB_RANK - 1, (ab_word)block.x * threads.x + thread.x, (ab_word)gridDim.x * threads.x) {
+        // A brief launch finds its data in the cache.
+        if (!launch.brief) ab_look_ahead(record, at);
 #if AB_REPORTS_DIRECTLY
-    if (!ab_item<true>(record, at, ab_task(launch, record), totals)) return;
+        if (!ab_item<true>(record, at, ab_task(launch, record), totals)) return;
 #else
-    if (!ab_item<false>(record, at, {launch, 0}, totals)) return ab_explain(launch, record, position);
+        if (!ab_item<false>(record, at, {launch, 0}, totals)) return ab_explain(launch, record, position);
 #endif
+    }
 }
 
 // Threads that have faulted take part in a reduction too, since others wait for them.

@@ -6,8 +6,9 @@ use bytemuck::Pod;
 
 use super::abi::{EXTENT, ORIGIN, TAG};
 use super::builder::{Builder, Value, constant};
+use super::cuda::Stream;
 use super::id::Id;
-use super::ir::{Expression, Operand, Place, Statement, Step};
+use super::ir::{Expression, Operand, Place, Statement, Step, VariableId};
 use super::operations;
 use super::tracer::{Traced, Tracer};
 use super::types::{Type, Typed};
@@ -77,6 +78,7 @@ pub struct TracedRecord<'a> {
     next_accessor: usize,
     /// Each own element that is written, and the variable that stands for it meanwhile.
     stores: Vec<(Place, Place)>,
+    streams: Vec<Stream>,
 }
 
 impl<'a> TracedRecord<'a> {
@@ -85,7 +87,15 @@ impl<'a> TracedRecord<'a> {
         let along = |axis| builder.evaluate(usize::describe(), Expression::Position(axis));
         let position = (0..rank).map(along).collect();
         let (next_word, stores) = (EXTENT + rank, Vec::new());
-        Self { tracer, position, guard: None, next_word, next_accessor: 0, stores }
+        Self {
+            tracer,
+            position,
+            guard: None,
+            next_word,
+            next_accessor: 0,
+            stores,
+            streams: Vec::new(),
+        }
     }
 
     pub(super) fn extent(&self) -> Vec<Operand> {
@@ -115,6 +125,7 @@ impl<'a> TracedRecord<'a> {
     }
 
     pub(super) fn own<T: Typed>(&mut self) -> Traced<&'static T> {
+        self.add_stream::<T>(self.next_word, None);
         self.tracer.build(|builder| {
             let mut element = self.own_element::<T>(builder, true);
             if size_of::<T>() <= REGISTER_BYTES || self.guard.is_some() {
@@ -127,16 +138,24 @@ impl<'a> TracedRecord<'a> {
     /// The kernel works on a variable, which [`finish`](Self::finish) stores.
     pub(super) fn own_mut<T: Typed>(&mut self, is_read: bool) -> Traced<&'static T> {
         self.tracer.build(|builder| {
-            let bit = self.next_accessor;
+            let (bit, word) = (self.next_accessor, self.next_word);
             let element = self.own_element::<T>(builder, false);
             let initial = is_read.then(|| match bit {
                 0..32 => Expression::ReadUnlessZeroed(element.clone(), bit),
                 _ => Expression::Read(element.clone()),
             });
             let variable = self.own_variable::<T>(builder, initial);
+            self.add_stream::<T>(word, Some((variable.root, bit)));
             self.stores.push((element, variable.clone()));
             Value::Fixed(Operand::Address(variable.into()))
         })
+    }
+
+    /// Groups arrange their own loads.
+    fn add_stream<T>(&mut self, word: usize, written: Option<(VariableId, usize)>) {
+        if self.guard.is_none() {
+            self.streams.push(Stream { word, element_bytes: size_of::<T>(), written });
+        }
     }
 
     /// A slice or a view `V` with elements `T`.
@@ -155,14 +174,14 @@ impl<'a> TracedRecord<'a> {
         })
     }
 
-    /// Stores the own elements, and returns the length of the record.
-    pub(super) fn finish(self) -> usize {
+    /// Stores the own elements, and returns the length of the record and what is worth prefetching.
+    pub(super) fn finish(self) -> (usize, Vec<Stream>) {
         let mut builder = self.tracer.builder.borrow_mut();
         for (element, variable) in self.stores.iter().cloned() {
             let value = Value::Fixed(Builder::freeze(variable));
             self.if_in_range(&mut builder, |builder| builder.assign(element, value));
         }
-        self.next_word
+        (self.next_word, self.streams)
     }
 
     /// A variable that stands for an own element. Beyond the range it starts as zeros.

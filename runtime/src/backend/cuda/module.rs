@@ -132,7 +132,8 @@ fn cover(extent: [u64; 3], rank: usize, demands: Blocks) -> ([u32; 3], [u32; 3])
     let mut grid: [u64; 3] =
         std::array::from_fn(|axis| extent[axis].div_ceil(tile[axis]).min(MAX_GRID[axis]));
     if let Some(mut room) = demands.most {
-        for blocks in &mut grid {
+        // Threads stride along rows where they can, which is the cheapest way on.
+        for blocks in grid.iter_mut().rev() {
             // Equal shares, and one block to store the identity if there is nothing to reduce.
             *blocks = blocks.div_ceil(blocks.div_ceil(room).max(1)).max(1);
             room /= *blocks;

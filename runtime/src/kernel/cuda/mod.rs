@@ -1,9 +1,11 @@
 //! Prints the IR as CUDA C++. Each statement does one thing, and NVRTC's optimiser does the rest.
 
+mod prefetch;
 mod schedule;
 mod teamwork;
 mod types;
 
+pub(super) use self::prefetch::Stream;
 use self::schedule::checks_first;
 use self::types::{Types, identifier, is_literal, primitive_name};
 use super::abi::TAG;
@@ -13,15 +15,22 @@ use super::teamwork::Team;
 use super::types::{Class, Constant, Primitive, Type};
 
 /// The definition of `ab_item`, after all that it needs.
-pub(super) fn print(name: &str, program: &Program, team: &Team) -> String {
+pub(super) fn print(
+    name: &str,
+    program: &Program,
+    team: &Team,
+    streams: &[Stream],
+    rank: usize,
+) -> String {
     let mut types = Types::default();
     let (definitions, body) = (team.definitions(&mut types), Printer::body(program, &mut types));
     format!(
-        "{prelude}\n{preamble}\n{structs}{definitions}\n// {name}\n\
+        "{prelude}\n{preamble}\n{structs}{definitions}{prefetch}\n// {name}\n\
          template <bool REPORT> AB_FN bool ab_item(const ab_word* record, const ab_word (&position)[AB_RANK], \
          const AbTask& task, AbTotals& totals) {{\n{body}    return true;\n}}\n",
         prelude = include_str!("prelude.cu"),
         preamble = team.preamble(),
+        prefetch = prefetch::print(program, streams, rank),
         structs = types.declarations,
         name = name.escape_default(),
     )

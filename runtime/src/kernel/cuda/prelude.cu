@@ -37,6 +37,12 @@ template <class T> AB_FN void ab_assign(T& place, const T& value) { memcpy(&plac
 // Says that a record word points into global memory, which spares the generic address lookup.
 template <class T> AB_FN T* ab_global(ab_word address) { return (T*)__cvta_global_to_generic(address); }
 
+AB_FN void ab_prefetch_line(ab_word address) {
+#ifdef __CUDA_ARCH__
+    asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
+#endif
+}
+
 template <int ALIGN> struct AbWordOf { typedef ulonglong2 type; };
 template <> struct AbWordOf<1> { typedef u8 type; };
 template <> struct AbWordOf<2> { typedef u16 type; };

@@ -13,14 +13,13 @@
 
 constexpr unsigned AB_SLOTS = 32, AB_TOTAL_WORDS = sizeof(AbWords<AbTotals>) / 4;
 
-__device__ ab_word ab_slot_owners[AB_SLOTS];
+// Each has a cache line to itself, since every block of a launch reads it.
+__device__ struct alignas(128) AbOwner { ab_word key; } ab_slot_owners[AB_SLOTS];
 __device__ ab_word ab_slots[AB_SLOTS][AB_TOTAL_WORDS][AB_MOST_BLOCKS];
 
 struct AbReduction {
     ab_word key;
     unsigned block, blocks;
-
-    AB_FN unsigned first_slot() const { return key * 0x9e3779b97f4a7c15ull >> 32 & (AB_SLOTS - 1); }
 
     // The first attempt at a claim is under way while the work-items run.
     AB_FN AbReduction(const ab_word* record)
@@ -30,28 +29,42 @@ struct AbReduction {
         if (blocks > 1 && block == 0 && ab_thread() == 0) claim(first_slot());
     }
 
-    // Whether the slot is this launch's, now or from an earlier attempt.
-    AB_FN bool claim(unsigned slot) const {
-        const ab_word owner = atomicCAS(&ab_slot_owners[slot], 0, key);
-        return owner == 0 || owner == key;
-    }
+    AB_FN unsigned first_slot() const { return key * 0x9e3779b97f4a7c15ull >> 32 & (AB_SLOTS - 1); }
+    AB_FN bool claim(unsigned slot) const { return atomicCAS(&ab_slot_owners[slot].key, 0, key) == 0; }
+    AB_FN bool owns(unsigned slot) const { return ab_atomic_load(&ab_slot_owners[slot].key) == key; }
 
-    AB_FN static AbTotals of_block(const AbTask& task, AbTotals totals) {
-        ab_collect<AbCombineTotals, AB_TOTAL, true>(task, totals, totals, totals);
-        return totals;
-    }
-
-    AB_FN void hand_in(const AbTask& task, AbTotals totals) const {
-        const bool searches = ab_thread() < AB_LANES;
-        unsigned slot = ab_thread();
-        ab_word owner = searches ? ab_atomic_load(&ab_slot_owners[slot]) : 0;
-        const AbWords<AbTotals> words = ab_words_of(of_block(task, totals));
-        if (!searches) return;
-        while (!__any_sync(ab_lane_mask(), owner == key)) {
-            slot = (slot + ab_lanes()) % AB_SLOTS;
-            owner = ab_atomic_load(&ab_slot_owners[slot]);
+    // Waits for the claim, which most likely is only late.
+    AB_FN unsigned search() const {
+        for (unsigned other = first_slot();;) {
+            if (owns(other = (other + 1) % AB_SLOTS)) return other;
+            if (owns(first_slot())) return first_slot();
         }
-        if (owner != key) return;
+    }
+
+    // Leaves the block's total with its first thread. A block gets here once.
+    AB_FN static void gather(const AbTask& task, AbTotals& totals) {
+        if constexpr (AB_THREADS % AB_LANES != 0) {
+            ab_collect<AbCombineTotals, AB_TOTAL, true>(task, totals, totals, totals);
+        } else {
+#pragma unroll
+            for (unsigned distance = 1; distance < AB_LANES; distance *= 2)
+                AbCombineTotals::apply(task, totals, ab_shuffle(totals, ab_thread() ^ distance), totals);
+            __shared__ AbLocal<AbTotals*, AB_WARPS> of_warp;
+            if (ab_thread() % AB_LANES == 0) of_warp.start()[ab_thread() / AB_LANES] = totals;
+            __syncthreads();
+            if (ab_thread() != 0) return;
+#pragma unroll
+            for (unsigned warp = 1; warp < AB_WARPS; warp++)
+                AbCombineTotals::apply(task, totals, of_warp.start()[warp], totals);
+        }
+    }
+
+    AB_FN void hand_in(const AbTask& task, AbTotals& totals) const {
+        const ab_word owner = ab_thread() == 0 ? ab_atomic_load(&ab_slot_owners[first_slot()].key) : 0;
+        gather(task, totals);
+        if (ab_thread() != 0) return;
+        const unsigned slot = owner == key ? first_slot() : search();
+        const AbWords<AbTotals> words = ab_words_of(totals);
 #pragma unroll
         for (unsigned i = 0; i < AB_TOTAL_WORDS; i++) ab_atomic_store(&ab_slots[slot][i][block], 1ull << 32 | words.at[i]);
     }
@@ -70,19 +83,20 @@ struct AbReduction {
         return ab_from_bits<AbTotals>(words);
     }
 
-    AB_FN void finish(const AbTask& task, const ab_word* record, AbTotals totals) {
+    AB_FN void finish(const AbTask& task, const ab_word* record, AbTotals& totals) const {
         if (block != 0) return hand_in(task, totals);
         unsigned slot = first_slot();
-        if (blocks > 1) {
+        // The first thread sees its own attempt, so this tells whether that has failed.
+        if (blocks > 1 && !__syncthreads_or(owns(slot))) {
             while (ab_thread() == 0 && !claim(slot)) slot = (slot + 1) % AB_SLOTS;
             slot = ab_broadcast(slot, 0);
-#pragma unroll 1
-            for (unsigned other = 1 + ab_thread(); other < blocks; other += AB_THREADS)
-                AbCombineTotals::apply(task, totals, take(slot, other), totals);
         }
-        totals = of_block(task, totals);
+#pragma unroll 1
+        for (unsigned other = 1 + ab_thread(); other < blocks; other += AB_THREADS)
+            AbCombineTotals::apply(task, totals, take(slot, other), totals);
+        gather(task, totals);
         if (ab_thread() != 0) return;
         ab_store_totals(record, totals);
-        if (blocks > 1) ab_atomic_store(&ab_slot_owners[slot], 0ull);
+        if (blocks > 1) ab_atomic_store(&ab_slot_owners[slot].key, 0ull);
     }
 };

@@ -102,7 +102,8 @@ impl Tracer {
         start: &str,
         values: &[Operand],
     ) -> Traced<V> {
-        let bytes = size_of::<T>().saturating_mul(bits_of(&len).expect("it is a constant") as usize);
+        let bytes =
+            size_of::<T>().saturating_mul(bits_of(&len).expect("it is a constant") as usize);
         {
             let total = &mut self.builder.borrow_mut().team.local_bytes;
             *total = total.saturating_add(bytes);

@@ -36,6 +36,25 @@ fn only_a_kernel_with_a_check_can_fault() {
 }
 
 #[test]
+fn only_elements_that_are_loaded_are_prefetched() {
+    #[kernel]
+    fn mixed(read: &u8, set: &mut u16, set_either_way: &mut u32, set_sometimes: &mut u32) {
+        *set = 1;
+        *set += 1;
+        if *read > 0 {
+            (*set_either_way, *set_sometimes) = (1, 1);
+        } else {
+            *set_either_way = 2;
+        }
+    }
+    let mut launch = Launch::new([1]);
+    let call = mixed(launch.read(&[0]), launch.output(), launch.output(), launch.output());
+    let code = translate(call).code;
+    let is_prefetched = |word| code.contains(&format!("ab_prefetch_line(record[{word}]"));
+    assert_eq!([0, 1, 2, 3].map(|at| is_prefetched(FIRST + at)), [true, false, false, true]);
+}
+
+#[test]
 fn loop_words_name_bounds_but_not_plain_arithmetic() {
     #[device_fn]
     fn spin(mut x: u32, rounds: u32) -> u32 {
