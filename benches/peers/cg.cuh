@@ -48,7 +48,8 @@ extern "C" __global__ void cg_start(size_t side, OUT(double) x, OUT(double) r, O
     }
 }
 
-extern "C" __global__ void cg_apply(size_t side, IN(double) p, OUT(double) q, double* pq) {
+// Each of these two does a thread's share of a kernel, and returns its share of the dot product.
+__device__ __forceinline__ double cg_apply_points(size_t side, IN(double) p, OUT(double) q) {
     double sum = 0;
     FOR_EACH_POINT {
         const double above = i > 0 ? p[at - side] : 0, below = i + 1 < side ? p[at + side] : 0;
@@ -57,12 +58,11 @@ extern "C" __global__ void cg_apply(size_t side, IN(double) p, OUT(double) q, do
         q[at] = applied;
         sum += p[at] * applied;
     }
-    sum_over_grid(sum, pq);
+    return sum;
 }
 
-extern "C" __global__ void cg_advance(size_t side, IN(double) rr, IN(double) pq, IN(double) p, IN(double) q,
-                                      OUT(double) x, OUT(double) r, double* rr_next) {
-    const double step = *rr / *pq;
+__device__ __forceinline__ double cg_advance_points(size_t side, double step, IN(double) p, IN(double) q,
+                                                    OUT(double) x, OUT(double) r) {
     double sum = 0;
     FOR_EACH_POINT {
         const double residual = r[at] - step * q[at];
@@ -70,11 +70,55 @@ extern "C" __global__ void cg_advance(size_t side, IN(double) rr, IN(double) pq,
         r[at] = residual;
         sum += residual * residual;
     }
-    sum_over_grid(sum, rr_next);
+    return sum;
+}
+
+extern "C" __global__ void cg_apply(size_t side, IN(double) p, OUT(double) q, double* pq) {
+    sum_over_grid(cg_apply_points(side, p, q), pq);
+}
+
+extern "C" __global__ void cg_advance(size_t side, IN(double) rr, IN(double) pq, IN(double) p, IN(double) q,
+                                      OUT(double) x, OUT(double) r, double* rr_next) {
+    sum_over_grid(cg_advance_points(side, *rr / *pq, p, q, x, r), rr_next);
 }
 
 extern "C" __global__ void cg_redirect(size_t side, IN(double) rr, IN(double) rr_next, IN(double) r,
                                        OUT(double) p) {
     const double kept = *rr_next / *rr;
     FOR_EACH_POINT p[at] = r[at] + kept * p[at];
+}
+
+// On a small grid each block leaves its part of a dot product, and each of the next kernel adds them up.
+
+__device__ void leave_part(double value, OUT(double) parts) {
+    value = sum_over_block(value);
+    if (threadIdx.x == 0) parts[blockIdx.y * gridDim.x + blockIdx.x] = value;
+}
+
+__device__ double total_of(IN(double) parts) {
+    __shared__ double total;
+    double value = 0;
+    for (unsigned part = threadIdx.x; part < gridDim.x * gridDim.y; part += CG_BLOCK) value += parts[part];
+    value = sum_over_block(value);
+    if (threadIdx.x == 0) total = value;
+    __syncthreads();
+    return total;
+}
+
+extern "C" __global__ void cg_apply_in_parts(size_t side, IN(double) p, OUT(double) q, OUT(double) pq) {
+    leave_part(cg_apply_points(side, p, q), pq);
+}
+
+extern "C" __global__ void cg_advance_in_parts(size_t side, IN(double) rr, IN(double) pq, IN(double) p,
+                                               IN(double) q, OUT(double) x, OUT(double) r, OUT(double) parts) {
+    leave_part(cg_advance_points(side, *rr / total_of(pq), p, q, x, r), parts);
+}
+
+extern "C" __global__ void cg_redirect_in_parts(size_t side, IN(double) rr, OUT(double) rr_next, IN(double) r,
+                                                OUT(double) p, IN(double) parts) {
+    const double before = *rr, after = total_of(parts), kept = after / before;
+    FOR_EACH_POINT {
+        p[at] = r[at] + kept * p[at];
+        if (at == 0) *rr_next = after;
+    }
 }

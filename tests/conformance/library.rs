@@ -221,16 +221,18 @@ fn sparse_products() {
 #[test]
 fn conjugate_gradients_converge_and_then_stay() {
     Targets::backends().run(|Rig { queue, .. }| {
-        // The matrix times a grid of ones counts each point's missing neighbours.
-        let [rows, columns] = [20, 33];
-        let at_edge = |at: usize, len: usize| f64::from(at == 0 || at == len - 1);
-        let b = (0..rows * columns)
-            .map(|at| at_edge(at / columns, rows) + at_edge(at % columns, columns));
-        let mut solver =
-            Poisson::new(queue, &Buffer::from_vec([rows, columns], b.collect()).unwrap());
-        (0..1000).for_each(|_| solver.iterate(queue));
-        assert!(read(solver.solution()).iter().all(|x| (x - 1.0).abs() < 1e-12));
-        assert!(read(solver.residual_squared())[0] < 1e-24);
+        // Few groups, more groups than a group has items, and too many for sums in parts.
+        for ([rows, columns], iterations) in [([20, 33], 1000), ([1201, 2], 100), ([2100, 3], 100)]
+        {
+            // The matrix times a grid of ones counts each point's missing neighbours.
+            let at_edge = |at: usize, len: usize| f64::from(at == 0 || at == len - 1);
+            let missing = |at| at_edge(at / columns, rows) + at_edge(at % columns, columns);
+            let b = Buffer::from_vec([rows, columns], (0..rows * columns).map(missing).collect());
+            let mut solver = Poisson::new(queue, &b.unwrap());
+            (0..iterations).for_each(|_| solver.iterate(queue));
+            assert!(read(solver.solution()).iter().all(|x| (x - 1.0).abs() < 1e-12), "{rows}");
+            assert!(read(solver.residual_squared())[0] < 1e-24, "{rows}");
+        }
     });
 }
 

@@ -9,15 +9,22 @@ use crate::workloads::cg::Cg;
 /// As in `peers/cg.cuh`.
 const BLOCK: [u32; 2] = [256, 1];
 const MOST_BLOCKS: u32 = 4096;
+/// Up to this many blocks, dot products are left in parts, as the library leaves them.
+const MOST_PARTS: usize = 512;
 
 pub(crate) fn measure_cg(gpu: &Gpu, Cg { side, iterations }: Cg) -> Result<Sample> {
-    let lengths = [side * side; 4].into_iter().chain([1; 3]);
+    let lengths = [side * side; 4].into_iter().chain([MOST_PARTS, MOST_PARTS, 1, 1]);
     let memory = lengths.map(|length| DeviceMemory::of_bytes(length * size_of::<f64>()));
     let memory = memory.collect::<Result<Vec<_>>>()?;
-    let [x, r, p, q, pq, rr, rr_next] = std::array::from_fn(|index| memory[index].at(0));
-    let [start, apply, advance, redirect] =
-        ["cg_start", "cg_apply", "cg_advance", "cg_redirect"].map(|name| gpu.function(name));
-    let (start, apply, advance, redirect) = (start?, apply?, advance?, redirect?);
+    let [x, r, p, q, pq, parts, rr, rr_next] = std::array::from_fn(|index| memory[index].at(0));
+    let is_in_parts = side * side.div_ceil(BLOCK[0] as usize) <= MOST_PARTS;
+    let [apply, advance, redirect] = match is_in_parts {
+        true => ["cg_apply_in_parts", "cg_advance_in_parts", "cg_redirect_in_parts"],
+        false => ["cg_apply", "cg_advance", "cg_redirect"],
+    }
+    .map(|name| gpu.function(name));
+    let (start, apply, advance, redirect) =
+        (gpu.function("cg_start")?, apply?, advance?, redirect?);
 
     let (stream, n, across) = (gpu.streams[0], side as u64, (side as u32).div_ceil(BLOCK[0]));
     let whole = [across, side as u32];
@@ -29,16 +36,17 @@ pub(crate) fn measure_cg(gpu: &Gpu, Cg { side, iterations }: Cg) -> Result<Sampl
         stream.synchronize()?;
         let lap = method::time(|| {
             for [rr, next] in [[rr, rr_next], [rr_next, rr]].into_iter().cycle().take(iterations) {
-                // SAFETY: as above.
+                let squares = if is_in_parts { parts } else { next };
+                // SAFETY: as above. A kernel without a sixth parameter ignores that argument.
                 unsafe {
                     stream.launch_with(apply, summing, BLOCK, &mut [n, p, q, pq])?;
                     stream.launch_with(
                         advance,
                         summing,
                         BLOCK,
-                        &mut [n, rr, pq, p, q, x, r, next],
+                        &mut [n, rr, pq, p, q, x, r, squares],
                     )?;
-                    stream.launch_with(redirect, whole, BLOCK, &mut [n, rr, next, r, p])?;
+                    stream.launch_with(redirect, whole, BLOCK, &mut [n, rr, next, r, p, parts])?;
                 }
             }
             stream.synchronize().map(|()| 0)

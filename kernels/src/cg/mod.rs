@@ -3,12 +3,21 @@
 //! The matrix is the five-point stencil. Every scalar lives in a buffer of one element, so the host
 //! can submit any number of iterations without waiting.
 
+mod in_parts;
+
 use anabranch::prelude::*;
+
+use self::in_parts::Parts;
 
 /// Sets `q` to the matrix times `p`, and `pq` to their dot product.
 #[kernel]
 pub fn apply(id: Id<2>, p: View<f64, 2>, q: &mut f64, pq: Reduction<f64, Sum>) {
-    let (i, j) = (id[0], id[1]);
+    *q = stencil(p, id[0], id[1]);
+    pq.combine(p[[id[0], id[1]]] * *q);
+}
+
+#[device_fn]
+fn stencil(p: View<f64, 2>, i: usize, j: usize) -> f64 {
     let [rows, columns] = p.extent();
     let centre = p[[i, j]];
     // Indices wrap below zero. Each test is then the bounds check itself, which costs no more.
@@ -16,8 +25,7 @@ pub fn apply(id: Id<2>, p: View<f64, 2>, q: &mut f64, pq: Reduction<f64, Sum>) {
     let below = if i + 1 < rows { p[[i + 1, j]] } else { 0.0 };
     let left = if j - 1 < columns { p[[i, j - 1]] } else { 0.0 };
     let right = if j + 1 < columns { p[[i, j + 1]] } else { 0.0 };
-    *q = 4.0 * centre - (above + below + left + right);
-    pq.combine(centre * *q);
+    4.0 * centre - (above + below + left + right)
 }
 
 /// Moves the solution `x` and the residual `r` along `p`, and sets `rr_next` to the square of `r`.
@@ -66,6 +74,8 @@ pub struct Poisson {
     pq: Buffer<f64>,
     rr: Buffer<f64>,
     rr_next: Buffer<f64>,
+    /// Present if the grid is small.
+    parts: Option<Parts>,
 }
 
 impl Poisson {
@@ -78,13 +88,22 @@ impl Poisson {
             let kernel = start(h.read(b), h.discard_write(&r), h.discard_write(&p), h.write(&rr));
             h.parallel_for(b.extent(), kernel);
         });
-        Self { x, r, p, q, pq, rr, rr_next }
+        Self { x, r, p, q, pq, rr, rr_next, parts: Parts::new(b.extent()) }
     }
 
     /// Submits one iteration, which is three launches.
     #[track_caller]
     pub fn iterate(&mut self, queue: &Queue) {
-        let Self { x, r, p, q, pq, rr, rr_next } = &*self;
+        match &self.parts {
+            Some(parts) => parts.iterate(queue, self),
+            None => self.iterate_with_reductions(queue),
+        }
+        std::mem::swap(&mut self.rr, &mut self.rr_next);
+    }
+
+    #[track_caller]
+    fn iterate_with_reductions(&self, queue: &Queue) {
+        let Self { x, r, p, q, pq, rr, rr_next, .. } = self;
         let extent = x.extent();
         queue.submit(|h| h.parallel_for(extent, apply(h.read(p), h.discard_write(q), h.write(pq))));
         queue.submit(|h| {
@@ -98,7 +117,6 @@ impl Poisson {
                 redirect(h.read(rr), h.read(rr_next), h.read(r), h.read_write(p)),
             );
         });
-        std::mem::swap(&mut self.rr, &mut self.rr_next);
     }
 
     /// The solution after the iterations submitted so far.
