@@ -34,7 +34,8 @@ fn assert_holds<T: Number, const N: usize>(buffer: &Buffer<T, N>, expected: &[T]
 #[test]
 fn elementwise_operations() {
     type Binary = fn(&Queue, &Buffer<i32>, &Buffer<i32>, &Buffer<i32>) -> Event;
-    let operations: [(Binary, fn(i32, i32) -> i32); 6] = [
+    type Plain = fn(i32, i32) -> i32;
+    let operations: [(Binary, Plain); 6] = [
         (elementwise::add, i32::wrapping_add),
         (elementwise::subtract, i32::wrapping_sub),
         (elementwise::multiply, i32::wrapping_mul),

@@ -74,35 +74,6 @@ pub unsafe trait Parameter<const N: usize>: Sized {
     unsafe fn store_totals(&self) {}
 }
 
-/// A parameter that gives each work-item its own element.
-pub trait OwnElement<const N: usize>:
-    Parameter<N, Traced = Traced<&'static Self::Element>>
-{
-    /// The element's type.
-    type Element: Pod;
-
-    /// Where the elements are.
-    fn own(&self) -> &Own<Self::Element, N>;
-}
-
-impl<T: Pod + Typed, const N: usize> OwnElement<N> for Own<T, N> {
-    type Element = T;
-
-    #[inline(always)]
-    fn own(&self) -> &Self {
-        self
-    }
-}
-
-impl<T: Pod + Typed, const N: usize> OwnElement<N> for OwnMut<T, N> {
-    type Element = T;
-
-    #[inline(always)]
-    fn own(&self) -> &Own<T, N> {
-        &self.own
-    }
-}
-
 /// A value that every work-item gets a copy of.
 #[derive(Clone, Copy, Debug)]
 pub struct Value<T>(T);
@@ -117,7 +88,7 @@ pub struct Own<T, const N: usize> {
 /// `&mut T`.
 #[derive(Clone, Copy, Debug)]
 pub struct OwnMut<T, const N: usize> {
-    own: Own<T, N>,
+    pub(super) own: Own<T, N>,
     zeroed: bool,
 }
 

@@ -112,7 +112,7 @@ impl Tracer {
             "{{ __shared__ AbLocal<decltype($R), $0> memory; $R = memory.start(); \
              __syncthreads(); {start} }}"
         );
-        let address = self.verbatim::<&T>(text, [&[len.clone()], values].concat());
+        let address = self.verbatim::<&T>(text, [std::slice::from_ref(&len), values].concat());
         let [extent, strides] =
             [len, constant(1usize)].map(|axis| self.assemble::<[usize; 1]>(vec![axis]).id());
         self.assemble(self.operands(&[address.id(), extent, strides]))

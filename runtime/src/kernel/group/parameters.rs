@@ -3,14 +3,17 @@
 use std::array;
 use std::cell::UnsafeCell;
 
+use bytemuck::Pod;
+
 use super::{Group, Item, Members};
 use crate::device_fn;
 use crate::kernel::builder::{Value, constant};
 use crate::kernel::call::KernelCall;
 use crate::kernel::ir::Operand;
-use crate::kernel::parameter::{OwnElement, Parameter};
+use crate::kernel::parameter::{Own, OwnMut, Parameter};
 use crate::kernel::record::{HostRecord, TracedRecord};
 use crate::kernel::tracer::Traced;
+use crate::kernel::types::Typed;
 
 /// The `Group` parameter. In a kernel that has one, a *position* is that of a group.
 #[derive(Debug)]
@@ -85,6 +88,35 @@ fn place<const A: usize, const B: usize, const C: usize>(
     let global = [id[0] * A + local[0], id[1] * B + local[1], id[2] * C + local[2]];
     let in_range = (global[0] < range[0]) & (global[1] < range[1]) & (global[2] < range[2]);
     (groups, local, global, in_range)
+}
+
+/// A parameter that gives each work-item its own element.
+pub trait OwnElement<const N: usize>:
+    Parameter<N, Traced = Traced<&'static Self::Element>>
+{
+    /// The element's type.
+    type Element: Pod;
+
+    /// Where the elements are.
+    fn own(&self) -> &Own<Self::Element, N>;
+}
+
+impl<T: Pod + Typed, const N: usize> OwnElement<N> for Own<T, N> {
+    type Element = T;
+
+    #[inline(always)]
+    fn own(&self) -> &Self {
+        self
+    }
+}
+
+impl<T: Pod + Typed, const N: usize> OwnElement<N> for OwnMut<T, N> {
+    type Element = T;
+
+    #[inline(always)]
+    fn own(&self) -> &Own<T, N> {
+        &self.own
+    }
 }
 
 /// An own-element parameter `P` of a kernel whose group parameter is `G`.
