@@ -136,9 +136,10 @@ impl Error {
             return errors.pop();
         }
         errors.iter().for_each(Self::mark_seen);
-        let others = errors.split_off(1);
+        let mut others = errors.split_off(1);
         let first = &errors[0].0;
-        Some(Self::new(first.kind.clone(), first.task.clone(), others, unlisted))
+        others.splice(..0, first.others.iter().cloned());
+        Some(Self::new(first.kind.clone(), first.task.clone(), others, first.unlisted + unlisted))
     }
 
     pub(crate) fn io(action: impl Into<String>, error: &std::io::Error) -> Self {

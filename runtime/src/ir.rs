@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::foreign::Closures;
 use crate::kernel::Binding;
 use crate::kernel::abi::{EXTENT, Record};
-use crate::plan::Program;
+use crate::plan::Replay;
 use crate::region::Region;
 
 /// A submitted task, numbered in submission order, or an instruction that the planner inserted.
@@ -233,7 +233,7 @@ pub(crate) type HostJob = Box<dyn FnOnce() -> Result<()> + Send>;
 pub(crate) enum Action {
     Launch(Launch),
     /// Recorded launches that go to the device as one.
-    Replay(Arc<Program>),
+    Replay(Replay),
     /// A command with nothing to run. Its data still moves to the device.
     Prefetch,
     HostTask(HostJob),

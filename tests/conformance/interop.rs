@@ -1,6 +1,6 @@
 //! cudarc's slices and streams pass in and out without a copy.
 
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
 use anabranch::cudarc::driver::{CudaContext, CudaStream, DevicePtr};
 use anabranch::prelude::*;
@@ -81,5 +81,32 @@ fn a_native_command_can_use_cudarcs_calls_on_another_stream() {
         });
         rig.add(1, &y);
         assert_all(&y, 4);
+    });
+}
+
+#[test]
+fn a_refused_loan_does_not_keep_waiting_for_memory() {
+    Targets::backends().gpus().alone().for_each(|target| {
+        let rig = Rig::with(target, Runtime::builder().device_memory_limit(5 * LEN));
+        let stream = CudaContext::new(target.ordinal()).unwrap().new_stream().unwrap();
+        let (resident, waiting, (go, dropped)) =
+            (Buffer::zeroed(LEN), Buffer::zeroed(LEN), mpsc::channel());
+        let (queue, wanted) = (rig.queue.clone(), waiting.clone());
+        rig.fill(&resident, 1);
+        rig.queue.submit(|h| {
+            h.host_task(h.read(&resident.slice(..1)), move |_| {
+                dropped.recv().unwrap();
+                // SAFETY: it is refused.
+                assert_fails!(
+                    unsafe { wanted.device_read(&queue, &stream) },
+                    ErrorKind::Deadlock { .. }
+                );
+            });
+        });
+        drop(resident);
+        go.send(()).unwrap();
+        rig.queue.wait().unwrap();
+        rig.fill(&waiting, 2);
+        assert_all(&waiting, 2);
     });
 }

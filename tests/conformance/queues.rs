@@ -235,3 +235,19 @@ fn shortcuts_submit_what_their_names_say_from_the_callers_line() {
         assert_fails!(rig.queue.wait(), ErrorKind::LengthMismatch { .. });
     });
 }
+
+#[test]
+fn a_backlog_of_barriers_takes_time_in_proportion() {
+    Targets::backends().only(|target| !target.has_device_memory()).run(|rig| {
+        let x = Buffer::zeroed(1);
+        let guard = x.host_write().unwrap();
+        // Quadratic time would outlast the watchdog.
+        for _ in 0..200_000 {
+            rig.add(1, &x);
+            rig.queue.barrier();
+        }
+        assert_fails!(rig.queue.wait(), ErrorKind::Deadlock { .. });
+        drop(guard);
+        assert_all(&x, 200_000);
+    });
+}

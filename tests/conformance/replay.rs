@@ -219,3 +219,52 @@ fn a_graph_that_the_device_rejects_is_replayed_launch_by_launch() {
         });
     }
 }
+
+#[test]
+fn a_replay_that_learns_of_an_error_in_time_skips_what_depends_on_it() {
+    with_graphs().run(|rig| {
+        let [indices, sums, doubled] = [2000, 2000, 1].map(Buffer::zeroed);
+        let graph = record_lookups(rig, &indices, &sums, &doubled);
+        (0..2).for_each(|_| rig.queue.replay(&graph).wait().unwrap());
+        let held = indices.host_write().unwrap();
+        rig.panic_in("producer", &indices.slice(1999..));
+        let event = rig.queue.replay(&graph);
+        drop(held);
+        assert_eq!(event.wait().unwrap_err().task_name(), Some("producer"));
+        assert_all(&sums.slice(..1999), 3);
+        assert_fails!(doubled.host_read(), ErrorKind::Panicked { .. });
+        sums.clear_error().unwrap();
+        assert_all(&sums.slice(1999..), 2);
+    });
+}
+
+#[test]
+fn a_wait_for_a_replay_loses_none_of_its_failures() {
+    Targets::backends().run(|rig| {
+        // Far apart, since events keep failures in pages of tasks.
+        let graph = rig.queue.record(|queue| {
+            for name in ["first", "second"] {
+                queue.submit(|h| h.repeatable_host_task((), move |()| panic!("{name}")));
+                (0..2000).for_each(|_| _ = queue.submit(|_| ()));
+            }
+        });
+        assert_mentions(
+            rig.queue.replay(&graph.unwrap()).wait().unwrap_err(),
+            &["first", "second"],
+        );
+    });
+}
+
+#[test]
+fn a_failure_in_an_in_order_recording_leaves_no_error_that_cannot_be_healed() {
+    with_graphs().run(|rig| {
+        let (queue, x) = (rig.queue_builder().in_order(true).build().unwrap(), Buffer::zeroed(1));
+        let failing = queue
+            .record(|q| _ = q.submit(|h| h.repeatable_host_task((), |()| panic!("on purpose"))));
+        queue.replay(failing.as_ref().unwrap()).wait().unwrap_err();
+        let sound =
+            queue.record(|q| (0..40).for_each(|_| _ = double_and_increment(q, &x))).unwrap();
+        (0..2).for_each(|_| queue.replay(&sound).wait().unwrap());
+        assert_eq!(rig.counters().recorded_launches, 1);
+    });
+}

@@ -13,7 +13,8 @@ use crate::ir::{Label, Mode};
 impl<T: Pod, const N: usize> Buffer<T, N> {
     /// Like [`host_read`](Self::host_read), on any executor.
     ///
-    /// It takes its place among the commands when it is first polled, and gives it up when dropped.
+    /// It takes its place among the commands when it is first polled. Dropping it gives the request
+    /// up, but later commands still follow what it would have followed.
     /// If the buffer has no runtime yet and another guard is in the way, it joins the default one.
     ///
     /// ```

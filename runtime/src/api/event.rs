@@ -67,19 +67,13 @@ impl Event {
     /// Waits for the command. Fails if it failed, if one whose output it needed did, or if the wait
     /// could never end.
     pub fn wait(&self) -> Result<()> {
-        // All are waited for, even after a failure.
-        self.tickets()?.iter().map(Ticket::wait).reduce(Result::and).unwrap_or(Ok(()))
+        all_of(self.tickets()?.iter().map(Ticket::wait))
     }
 
     /// Waits for all of them, even after a failure, and whatever their runtimes. The first failure
     /// leads, and independent ones are in [`Error::others`].
     pub fn wait_all<'a>(events: impl IntoIterator<Item = &'a Self>) -> Result<()> {
-        let mut failures = Failures::default();
-        events
-            .into_iter()
-            .filter_map(|event| event.wait().err())
-            .for_each(|error| failures.add(error));
-        failures.into_error().map_or(Ok(()), Err)
+        all_of(events.into_iter().map(Self::wait))
     }
 
     /// Waits for at most this long, and says whether the command has ended. Fails if it has failed.
@@ -158,6 +152,13 @@ impl Event {
     pub fn elapsed_since(&self, earlier: &Self) -> Result<Duration> {
         Ok(self.profile()?.end.saturating_duration_since(earlier.profile()?.end))
     }
+}
+
+/// Takes every result, even after a failure.
+fn all_of(results: impl Iterator<Item = Result<()>>) -> Result<()> {
+    let mut failures = Failures::default();
+    results.filter_map(Result::err).for_each(|error| failures.add(error));
+    failures.into_error().map_or(Ok(()), Err)
 }
 
 impl Default for Event {

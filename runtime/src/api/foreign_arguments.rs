@@ -4,7 +4,7 @@ use bytemuck::Pod;
 use smallvec::SmallVec;
 
 use super::foreign_action::ForeignAction;
-use super::host_data::{Declared, Loan, for_tuples};
+use super::host_data::{Declared, Loan, Seal, for_tuples};
 use super::{HostData, ReadAccessor, WriteAccessor};
 use crate::foreign::{Class, Parameter};
 
@@ -97,7 +97,7 @@ macro_rules! accessor_argument {
             fn pack(self, packer: &mut Packer) -> Self::Loan {
                 packer.note::<T>(true);
                 packer.action.push_address(self.accessed.index);
-                self.into_loan()
+                self.into_loan(Seal)
             }
         }
     };

@@ -18,7 +18,7 @@ use super::{Event, Runtime};
 use crate::exec::{Command, Job, QueueOrder, Shared};
 use crate::ir::{Accesses, Action, Label, Launch, Route};
 use crate::kernel::abi::KernelDef;
-use crate::plan::{Program, RecordedLaunch};
+use crate::plan::{Program, RecordedLaunch, Replay};
 
 /// Fewer kernels than this are better batched with their neighbours.
 const MIN_KERNELS: usize = 32;
@@ -130,7 +130,7 @@ impl Graph {
                 return commands.get(next - 1).map(|command| command.command(queue));
             };
             next = range.end;
-            let job = Job::Other(Box::new(Action::Replay(program.clone())));
+            let job = Job::Other(Box::new(Action::Replay(Replay::of(program))));
             Some(Command { queue, after: &[], label, accesses: &program.accesses, job })
         })));
         trial.lock().get_or_insert_with(|| event.clone());

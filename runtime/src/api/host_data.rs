@@ -16,6 +16,9 @@ pub struct Declared<T, const N: usize, const MUTABLE: bool> {
     element: PhantomData<fn() -> T>,
 }
 
+/// Other crates cannot name this, and so cannot make or duplicate a loan.
+pub struct Seal;
+
 /// Memory that a closure borrows while it runs. `addresses` has one for each accessor of its command.
 pub trait Loan: Copy + Send + Sync + 'static {
     /// What a closure on the host gets.
@@ -38,12 +41,23 @@ pub trait Loan: Copy + Send + Sync + 'static {
 /// |---|---|---|---|
 /// | [`ReadAccessor`] | `&[T]` | [`View`] | [`RawView<T, N>`] |
 /// | [`WriteAccessor`] | `&mut [T]` | [`ViewMut`] | [`RawView<T, N, true>`] |
+///
+/// Other types cannot implement it:
+///
+/// ```compile_fail,E0050
+/// # use anabranch::HostData;
+/// struct Twice<D>(D);
+/// impl<'h, D: HostData<'h>> HostData<'h> for Twice<D> {
+///     type Loan = (D::Loan, D::Loan);
+///     fn into_loan(self) -> Self::Loan { unimplemented!() }
+/// }
+/// ```
 pub trait HostData<'h> {
     #[doc(hidden)]
     type Loan: Loan;
 
     #[doc(hidden)]
-    fn into_loan(self) -> Self::Loan;
+    fn into_loan(self, _: Seal) -> Self::Loan;
 }
 
 macro_rules! accessor_data {
@@ -54,7 +68,7 @@ macro_rules! accessor_data {
         {
             type Loan = Declared<T, N, $mutable>;
 
-            fn into_loan(self) -> Self::Loan {
+            fn into_loan(self, _: Seal) -> Self::Loan {
                 Declared { accessed: self.accessed, element: PhantomData }
             }
         }
@@ -111,8 +125,8 @@ impl<L: Loan, const COUNT: usize> Loan for [L; COUNT] {
 impl<'h, D: HostData<'h>, const COUNT: usize> HostData<'h> for [D; COUNT] {
     type Loan = [D::Loan; COUNT];
 
-    fn into_loan(self) -> Self::Loan {
-        self.map(|data| data.into_loan())
+    fn into_loan(self, _: Seal) -> Self::Loan {
+        self.map(|data| data.into_loan(Seal))
     }
 }
 
@@ -128,7 +142,7 @@ impl Loan for () {
 impl<'h> HostData<'h> for () {
     type Loan = ();
 
-    fn into_loan(self) {}
+    fn into_loan(self, _: Seal) {}
 }
 
 /// Calls a macro with the types and variables of each size of tuple.
@@ -166,9 +180,9 @@ macro_rules! tuple {
         impl<'h, $($type: HostData<'h>),*> HostData<'h> for ($($type,)*) {
             type Loan = ($($type::Loan,)*);
 
-            fn into_loan(self) -> Self::Loan {
+            fn into_loan(self, _: Seal) -> Self::Loan {
                 let ($($value,)*) = self;
-                ($($value.into_loan(),)*)
+                ($($value.into_loan(Seal),)*)
             }
         }
     };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::host_data::Loan;
+use super::host_data::{Loan, Seal};
 use super::{Handler, HostData};
 use crate::error::Result;
 use crate::ir::{Action, HostJob};
@@ -30,7 +30,7 @@ impl<'h> Handler<'h> {
         data: D,
         task: impl for<'a> FnOnce(<D::Loan as Loan>::Lent<'a>) + Send + 'static,
     ) {
-        let job = job_once(data.into_loan(), self.host_addresses(), task);
+        let job = job_once(data.into_loan(Seal), self.host_addresses(), task);
         let draft = &mut *self.draft.borrow_mut();
         draft.begin_action("host_task");
         draft.action = Some(Box::new(Action::HostTask(job)));
@@ -44,7 +44,7 @@ impl<'h> Handler<'h> {
         task: impl for<'a> Fn(<D::Loan as Loan>::Lent<'a>) + Send + Sync + 'static,
     ) {
         self.draft.borrow_mut().begin_action("host_task");
-        self.set_repeatable_job(job_repeatable(data.into_loan(), self.host_addresses(), task));
+        self.set_repeatable_job(job_repeatable(data.into_loan(Seal), self.host_addresses(), task));
     }
 
     pub(super) fn set_repeatable_job(&self, job: RepeatableJob) {

@@ -4,7 +4,7 @@ use std::any::{Any, TypeId};
 use std::fmt;
 
 use super::foreign_action::ForeignAction;
-use super::host_data::Loan;
+use super::host_data::{Loan, Seal};
 use super::{Handler, HostData};
 use crate::NativeStream;
 use crate::exec::ForeignKey;
@@ -62,7 +62,7 @@ impl<'h> Handler<'h> {
         let bytes =
             accesses.map(|(buffer, access)| buffer.storage.span(access.part()).bytes() as u64);
         let mut action = ForeignAction::new(bytes.fold(0, u64::saturating_add));
-        let (loan, kind) = (data.into_loan(), enqueue.type_id());
+        let (loan, kind) = (data.into_loan(Seal), enqueue.type_id());
         set_enqueue(&mut action, loan, enqueue);
         NativeCommand { handler: self, loan, kind, action: Some(action) }
     }

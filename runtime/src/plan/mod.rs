@@ -18,7 +18,7 @@ use crate::ir::{Access, Accesses, Action, BufferId, Deps, Launch, Mode, NodeId, 
 use crate::kernel::Binding;
 use crate::kernel::abi::TAG;
 use crate::region::{Region, RegionMap, Shape};
-pub(crate) use program::{Program, RecordedLaunch};
+pub(crate) use program::{Program, RecordedLaunch, Replay};
 use stale::StaleBoxes;
 
 /// Ordinary host memory moves in pieces of this size, so that staging overlaps the transfer.

@@ -3,11 +3,13 @@
 //! That task declares everything that the launches use, so its data is in place when it starts and
 //! nothing moves within it.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::zeroed_bit;
+use crate::error::Error;
 use crate::hazard::Tracker;
 use crate::ir::{Access, Accesses, BufferId, Label, Launch, Mode, NodeId};
 use crate::kernel::abi::TAG;
@@ -37,6 +39,25 @@ pub(crate) struct Program {
     pub(crate) accesses: Vec<Access>,
     /// The device could not make a graph of it, so its launches are better submitted one by one.
     pub(crate) is_rejected: AtomicBool,
+}
+
+/// One run of a program.
+pub(crate) struct Replay {
+    pub(crate) program: Arc<Program>,
+    /// The launches whose input was known to carry an error in time.
+    pub(crate) skipped: FxHashSet<usize>,
+    /// By launch.
+    pub(crate) failures: FxHashMap<usize, Error>,
+}
+
+impl Replay {
+    pub(crate) fn of(program: &Arc<Program>) -> Self {
+        Self {
+            program: program.clone(),
+            skipped: FxHashSet::default(),
+            failures: FxHashMap::default(),
+        }
+    }
 }
 
 impl Program {

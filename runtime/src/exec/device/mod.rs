@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use profiles::Profiles;
-pub(super) use replay::Replay;
+
 use replay::Replays;
 use rustc_hash::FxHashMap;
 

@@ -8,12 +8,12 @@ use rustc_hash::FxHashMap;
 
 use super::{Device, MemoryOp, Payload, Pending};
 use crate::backend::{Call, Expected, Footprint, GraphNode, NodeWork};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{ErrorKind, Result};
 use crate::exec::engine::Memory;
 use crate::ir::{NodeId, Space};
 use crate::kernel::abi::{Record, TAG, set_serial};
 use crate::lower::{GraphId, Item, Lane, Nanos, Origin, Seq};
-use crate::plan::{Program, RecordedLaunch};
+use crate::plan::{Program, RecordedLaunch, Replay};
 use crate::region::Span;
 
 const MAX_LAUNCHES: usize = 8192;
@@ -42,13 +42,6 @@ struct Built {
     faulting: Vec<usize>,
     has_native: bool,
     nanos: Nanos,
-}
-
-/// One run of a program.
-pub(in crate::exec) struct Replay {
-    pub(in crate::exec) program: Arc<Program>,
-    /// By launch.
-    pub(in crate::exec) failures: FxHashMap<usize, Error>,
 }
 
 #[derive(Default)]
@@ -80,17 +73,18 @@ impl Device {
     pub(in crate::exec) fn push_replay(
         &mut self,
         node: NodeId,
-        program: Arc<Program>,
+        replay: Replay,
         memory: &Memory,
         deps: &[Seq],
     ) -> Seq {
+        let program = &replay.program;
         if !self.replays.built.contains_key(&program.id) {
             for (id, _) in
                 self.replays.built.extract_if(|_, built| built.program.strong_count() == 0)
             {
                 self.backend.destroy_graph(GraphId::of_program(id));
             }
-            let built = self.build(&program, memory);
+            let built = self.build(program, memory);
             self.replays.built.insert(program.id, built);
         }
         let Replays { built, running, serials, last_native } = &mut self.replays;
@@ -104,7 +98,7 @@ impl Device {
         self.lowerer.close_window();
         *last_native = built.has_native.then_some(seq).or(*last_native);
         *serials += built.faulting.len();
-        running.insert(node, Replay { program, failures: FxHashMap::default() });
+        running.insert(node, replay);
         self.window.push(Pending { node, seq, payload: Payload::Replay });
         seq
     }
@@ -167,18 +161,21 @@ impl Device {
         node: NodeId,
         first_serial: u32,
     ) -> Result<()> {
-        let Replay { program, failures } =
+        let Replay { program, skipped, failures } =
             self.replays.running.get_mut(&node).expect("it was pushed");
         let (built, graph) = (&self.replays.built[&program.id], GraphId::of_program(program.id));
         // SAFETY: the replay's task declares all that its launches use, and the graph has their edges.
-        if unsafe { self.backend.launch_graph(stream, graph, &[], first_serial) }.is_ok() {
+        if skipped.is_empty()
+            && unsafe { self.backend.launch_graph(stream, graph, &[], first_serial) }.is_ok()
+        {
             self.counters.graph_launches += 1;
             self.counters.recorded_launches += 1;
             self.counters.graph_tasks += program.launches.len() as u64;
             return Ok(());
         }
-        program.is_rejected.store(true, Ordering::Relaxed);
-        for (step, zeroed) in program.steps.iter().zip(&built.zeroed) {
+        program.is_rejected.fetch_or(skipped.is_empty(), Ordering::Relaxed);
+        let steps = program.steps.iter().zip(&built.zeroed);
+        for (step, zeroed) in steps.filter(|(step, _)| !skipped.contains(&step.launch)) {
             let (bound, expected) = (&built.launches[step.launch], Expected::default());
             let mut record = bound.record.clone();
             record[TAG] += u64::from(first_serial);
@@ -203,7 +200,7 @@ impl Device {
 
     /// Collects the faults of a replay that has finished.
     pub(super) fn finish_replay(&mut self, stream: usize, node: NodeId, first_serial: u32) {
-        let Replay { program, failures } =
+        let Replay { program, failures, .. } =
             self.replays.running.get_mut(&node).expect("it was pushed");
         let faulting = &self.replays.built[&program.id].faulting;
         self.replays.serials -= faulting.len();

@@ -21,7 +21,7 @@ use crate::ir::{
 };
 use crate::kernel::abi::TAG;
 use crate::lower::Seq;
-use crate::plan::Inserted;
+use crate::plan::{Inserted, Replay};
 use crate::region::Span;
 use crate::unwind::{self, drop_quietly};
 
@@ -86,7 +86,7 @@ impl Engine {
                 self.device.profiles.watch(id)
             }
             Action::Release => self.memory.releases += 1,
-            Action::Replay(ref program) => {
+            Action::Replay(Replay { ref program, .. }) => {
                 self.nodes[id].is_replay = true;
                 self.device.counters.tasks += program.launches.len() as u64 - 1;
             }
@@ -112,11 +112,7 @@ impl Engine {
                 return self.nodes.park(id, state);
             }
             state.step = match state.step {
-                // Not all of a replay need depend on the error, which is sorted out when it retires.
-                Step::Plan
-                    if !self.nodes[id].is_replay
-                        && self.poison.cause(&self.nodes[id].header.accesses).is_some() =>
-                {
+                Step::Plan if self.poison.cause(&self.nodes[id].header.accesses).is_some() => {
                     Step::PlanOrSkip
                 }
                 Step::Plan | Step::PlanOrSkip => {
@@ -160,8 +156,14 @@ impl Engine {
             }
             _ => return true,
         };
-        let inherited =
-            (step == Step::PlanOrSkip).then(|| self.poison.cause(&self.nodes[id].header.accesses));
+        let inherited = (step == Step::PlanOrSkip).then(|| match &mut work.action {
+            // Only some of its launches may depend on the error.
+            Action::Replay(Replay { program, skipped, .. }) => {
+                *skipped = self.poison.doomed_in(program, &self.memory);
+                None
+            }
+            _ => self.poison.cause(&self.nodes[id].header.accesses),
+        });
         let header = &self.nodes[id].header;
         let sealed =
             self.poison.seal_on(&header.accesses).map(|cause| cause.in_task(&header.label));
@@ -255,11 +257,11 @@ impl Engine {
             }
             Action::Replay(_) => {
                 self.nodes.gather(id, deps);
-                let Action::Replay(program) = state.work.action else {
+                let Action::Replay(replay) = state.work.action else {
                     unreachable!("it was matched")
                 };
                 let seq =
-                    self.device.push_replay(id, program, &self.memory, &self.nodes.gathered.seqs);
+                    self.device.push_replay(id, replay, &self.memory, &self.nodes.gathered.seqs);
                 return self.set_enqueued(id, seq);
             }
             Action::Zero => {

@@ -58,8 +58,7 @@ impl Engine {
                 .note_misled(accesses[0].buffer, tasks, |task| self.nodes.has_retired(task));
         } else if !is_stale_again {
             // A writer on the host has made the source stale, and will not run to replace it.
-            self.poison
-                .mark(accesses, error, Touched::Everything, |buffer| self.memory.shape(buffer));
+            self.poison.mark(accesses, error, Touched::Everything, &self.memory);
         }
     }
 }

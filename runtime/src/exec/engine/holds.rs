@@ -1,6 +1,6 @@
 //! Finds the guards and running host tasks that a task is behind, for the wait-for graph.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Engine;
 use super::nodes::{Node, Stage, Touched};
@@ -24,13 +24,17 @@ impl Engine {
     pub(in crate::exec) fn holds_before(&self, task: NodeId) -> Vec<(Hold, String)> {
         let (mut holds, mut visited) = (Vec::new(), FxHashSet::default());
         let mut open = Vec::from_iter(self.is_pending(task).then_some(task));
-        let mut counted_host_tasks = false;
+        // A queue's later fence covers all that an earlier one does.
+        let (mut latest_fences, mut counted_host_tasks) = (FxHashMap::default(), false);
         while let Some(id) = open.pop() {
             let Some(node) = self.nodes.get(id).filter(|_| visited.insert(id)) else { continue };
             holds.extend(self.describe_hold(node));
             let Some(parked) = &node.parked else { continue };
             open.extend(&parked.work.deps);
-            if let Action::Fence(fence) = parked.work.action {
+            if let Action::Fence(fence) = parked.work.action
+                && latest_fences.get(&fence.queue()) < Some(&id)
+            {
+                latest_fences.insert(fence.queue(), id);
                 open.extend(self.commands_before(id, fence.queue()));
             }
             // Any host task may be the one that lets a dropped buffer go.

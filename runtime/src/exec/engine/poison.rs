@@ -3,12 +3,15 @@
 //! Marks change as tasks retire. Conflicting tasks retire in submission order, so once a task's
 //! dependencies have retired, the marks on its ranges are those of a sequential run.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::memory::Memory;
 use super::nodes::Touched;
 use crate::error::Error;
-use crate::ir::{Access, BufferId};
-use crate::region::{RegionMap, Shape};
+use crate::exec::Kind;
+use crate::ir::{Access, BufferId, Mode};
+use crate::plan::{Program, RecordedLaunch};
+use crate::region::RegionMap;
 
 #[derive(Clone)]
 struct Mark {
@@ -70,15 +73,21 @@ impl Poison {
         accesses: &[Access],
         cause: &Error,
         touched: Touched,
-        shape: impl Fn(BufferId) -> Shape,
+        memory: &Memory,
     ) {
-        for access in accesses.iter().filter(|access| access.mode.writes() && !access.is_empty()) {
+        // A recording orders its commands by overwriting tokens, which nobody could heal.
+        let is_only_order = |access: &Access| {
+            access.mode == Mode::Overwrite
+                && matches!(memory.storage(access.buffer).kind, Kind::Token)
+        };
+        let written = accesses.iter().filter(|access| access.mode.writes() && !access.is_empty());
+        for access in written.filter(|access| !is_only_order(access)) {
             let untouched = touched == Touched::Nothing
                 || (touched == Touched::Discards && access.mode.reads());
             let marks = self
                 .marks
                 .entry(access.buffer)
-                .or_insert_with(|| RegionMap::new(shape(access.buffer), None));
+                .or_insert_with(|| RegionMap::new(memory.shape(access.buffer), None));
             marks.update(access.part(), |_, mark| {
                 let intact = untouched && mark.as_ref().is_none_or(|old| old.intact);
                 *mark = Some(Mark { cause: cause.clone(), intact });
@@ -99,6 +108,26 @@ impl Poison {
                 self.tidy(access.buffer);
             }
         }
+    }
+
+    /// The launches that would read an error if the program ran now.
+    pub(super) fn doomed_in(&self, program: &Program, memory: &Memory) -> FxHashSet<usize> {
+        let (mut ahead, mut doomed) = (Self::default(), FxHashSet::default());
+        for Access { buffer, .. } in &program.accesses {
+            if let Some(marks) = self.marks.get(buffer) {
+                ahead.marks.entry(*buffer).or_insert_with(|| marks.clone());
+            }
+        }
+        for (index, RecordedLaunch { accesses, .. }) in program.launches.iter().enumerate() {
+            match ahead.cause(accesses) {
+                Some(cause) => {
+                    ahead.mark(accesses, &cause, Touched::Nothing, memory);
+                    doomed.insert(index);
+                }
+                None => ahead.heal(accesses),
+            }
+        }
+        doomed
     }
 
     /// Removes the marks on intact data, and returns the cause of one that remains.

@@ -1,6 +1,7 @@
 //! Each queue's unfinished commands, and the failures that it has yet to report.
 
 use std::cmp::Reverse;
+use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
@@ -50,9 +51,25 @@ impl Failures {
 #[derive(Default)]
 struct QueueState {
     unfinished: usize,
-    /// Each with the number of earlier commands that have not retired.
-    fences: Vec<(NodeId, usize)>,
+    /// Each with the number of unfinished commands between it and the one before.
+    fences: VecDeque<(NodeId, usize)>,
+    /// The sum of those numbers.
+    fenced: usize,
+    /// The last fence that has had to wait.
+    last_held: Option<NodeId>,
     failures: Failures,
+}
+
+impl QueueState {
+    fn pass_fences(&mut self, retired: NodeId, woken: &mut Woken) {
+        let next = self.fences.partition_point(|&(fence, _)| fence < retired);
+        if let Some((_, remaining)) = self.fences.get_mut(next) {
+            (*remaining, self.fenced) = (*remaining - 1, self.fenced - 1);
+        }
+        while let Some((fence, _)) = self.fences.pop_front_if(|(_, remaining)| *remaining == 0) {
+            woken.push(Reverse(fence));
+        }
+    }
 }
 
 #[derive(Default)]
@@ -86,11 +103,8 @@ impl Queues {
         if let Some(error) = failure {
             state.failures.add(error);
         }
-        for (fence, remaining) in state.fences.iter_mut().filter(|(fence, _)| task < *fence) {
-            *remaining -= 1;
-            if *remaining == 0 {
-                woken.push(Reverse(*fence));
-            }
+        if !state.fences.is_empty() {
+            state.pass_fences(task, woken);
         }
     }
 
@@ -101,24 +115,14 @@ impl Queues {
 
     /// Called when a fence is admitted and again when it is woken. Says whether it must wait.
     pub(super) fn holds_back(&mut self, fence: Fence, id: NodeId) -> bool {
-        if self.forget_fence(fence, id) {
+        let state = fence.queue().and_then(|queue| self.states.get_mut(&queue));
+        let Some(state) = state.filter(|state| state.unfinished > 0 && state.last_held < Some(id))
+        else {
             return false;
-        }
-        let Some(state) = self.state_for(fence) else { return false };
-        if state.unfinished > 0 {
-            state.fences.push((id, state.unfinished));
-        }
-        state.unfinished > 0
-    }
-
-    fn state_for(&mut self, fence: Fence) -> Option<&mut QueueState> {
-        self.states.get_mut(&fence.queue()?)
-    }
-
-    /// Returns whether the fence was waiting.
-    pub(super) fn forget_fence(&mut self, fence: Fence, id: NodeId) -> bool {
-        self.state_for(fence)
-            .is_some_and(|state| state.fences.extract_if(.., |(fence, _)| *fence == id).count() > 0)
+        };
+        state.fences.push_back((id, state.unfinished - state.fenced));
+        (state.fenced, state.last_held) = (state.unfinished, Some(id));
+        true
     }
 
     /// What a fence that has been passed tells its caller.

@@ -8,9 +8,9 @@ use super::nodes::{Node, Stage, Touched};
 use super::{Completion, Engine};
 use crate::error::{Error, ErrorKind};
 use crate::exec::Shared;
-use crate::exec::device::Replay;
+
 use crate::ir::{Action, Mode, NodeId, Owner};
-use crate::plan::RecordedLaunch;
+use crate::plan::{RecordedLaunch, Replay};
 
 impl Engine {
     pub(super) fn complete(&mut self, shared: &Shared, completion: Completion) {
@@ -25,10 +25,10 @@ impl Engine {
                 match &mut node.parked {
                     // What was given up on while it waited still keeps its place.
                     Some(parked) => {
-                        if let Action::Fence(fence) =
-                            std::mem::replace(&mut parked.work.action, Action::Join)
-                        {
-                            self.queues.forget_fence(fence, id);
+                        let action = std::mem::replace(&mut parked.work.action, Action::Join);
+                        // Nothing else would wake one that waits for its queue or for memory.
+                        if matches!(action, Action::Fence(_)) || self.memory.is_awaited_by(id) {
+                            self.memory.stop_waiting(id, &mut self.woken);
                             self.woken.push(Reverse(id));
                         }
                     }
@@ -95,8 +95,9 @@ impl Engine {
             let own = || Some(replay.failures.get(&index)?.in_task(label));
             match self.poison.cause(accesses).or_else(own) {
                 Some(error) => {
-                    let shape = |buffer| self.memory.shape(buffer);
-                    self.poison.mark(accesses, &error, Touched::Everything, shape);
+                    let is_skipped = replay.skipped.contains(&index);
+                    let touched = if is_skipped { Touched::Discards } else { Touched::Everything };
+                    self.poison.mark(accesses, &error, touched, &self.memory);
                     self.queues.note_failure(queue, error.clone());
                     first.get_or_insert(error);
                 }
@@ -118,8 +119,7 @@ impl Engine {
         }
         let message = "the range was discarded for a guard that was never granted".into();
         let error = Error::from(ErrorKind::InvalidArgument { message }).in_task(&header.label);
-        let shape = |buffer| self.memory.shape(buffer);
-        self.poison.mark(&header.accesses, &error, Touched::Everything, shape);
+        self.poison.mark(&header.accesses, &error, Touched::Everything, &self.memory);
     }
 
     /// Every dependency must have retired.
@@ -143,9 +143,7 @@ impl Engine {
                 }
                 match &failure {
                     Some(error) => {
-                        self.poison.mark(accesses, error, node.touched, |buffer| {
-                            self.memory.shape(buffer)
-                        });
+                        self.poison.mark(accesses, error, node.touched, &self.memory);
                         self.outcomes.fail(id, error);
                     }
                     None => self.poison.heal(accesses),
