@@ -1,7 +1,7 @@
 //! The stock algorithms, against plain Rust.
 
 use anabranch::prelude::*;
-use anabranch::{Fault, Pod};
+use anabranch::{Fault, Pod, f16};
 use anabranch_kernels::cg::Poisson;
 use anabranch_kernels::{
     Csr, dot, elementwise, exclusive_scan, histogram, inclusive_scan, reduce, transpose, tunable,
@@ -10,7 +10,7 @@ use anabranch_kernels::{
 use crate::support::{Rig, Targets, assert_fails, assert_mentions, read};
 
 /// The last is enough tiles of a scan for a second level of totals.
-const LENGTHS: [usize; 6] = [0, 1, 77, 5888, 5889, 1_000_003];
+const LENGTHS: [usize; 6] = [0, 1, 77, 5888, 11_009, 1_000_003];
 
 fn random<T>(len: usize, mut value: impl FnMut(&mut fastrand::Rng) -> T) -> Vec<T> {
     let mut random = fastrand::Rng::with_seed(len as u64);
@@ -34,7 +34,8 @@ fn assert_holds<T: Number, const N: usize>(buffer: &Buffer<T, N>, expected: &[T]
 #[test]
 fn elementwise_operations() {
     type Binary = fn(&Queue, &Buffer<i32>, &Buffer<i32>, &Buffer<i32>) -> Event;
-    let operations: [(Binary, fn(i32, i32) -> i32); 6] = [
+    type Plain = fn(i32, i32) -> i32;
+    let operations: [(Binary, Plain); 6] = [
         (elementwise::add, i32::wrapping_add),
         (elementwise::subtract, i32::wrapping_sub),
         (elementwise::multiply, i32::wrapping_mul),
@@ -142,6 +143,22 @@ fn a_float_scan_has_the_same_bits_on_every_back_end_and_in_every_replay() {
 }
 
 #[test]
+fn half_floats_are_numbers_too() {
+    Targets::backends().run(|Rig { queue, .. }| {
+        let values = random(20_000, |it| f16::from_f32(f32::from(it.i8(-1..=1))));
+        let (x, sums, sum) = (unaligned(&values), Buffer::zeroed(20_000), Buffer::zeroed(1));
+        inclusive_scan::<Sum, _>(queue, &x, &sums);
+        reduce::<Sum, _>(queue, &x, &sum);
+        let expected = prefixes::<Sum, _>(&values);
+        assert_holds(&sums, &expected[1..]);
+        assert_holds(&sum, &expected[20_000..]);
+        let row = Buffer::zeroed([1, 20_000]);
+        transpose(queue, &Buffer::from_vec([20_000, 1], values.clone()).unwrap(), &row);
+        assert_holds(&row, &values);
+    });
+}
+
+#[test]
 fn histograms() {
     Targets::backends().run(|Rig { queue, .. }| {
         for (len, bins) in [(0, 3), (1, 1), (77, 256), (300_001, 2048), (300_001, 4096)] {
@@ -205,16 +222,18 @@ fn sparse_products() {
 #[test]
 fn conjugate_gradients_converge_and_then_stay() {
     Targets::backends().run(|Rig { queue, .. }| {
-        // The matrix times a grid of ones counts each point's missing neighbours.
-        let [rows, columns] = [20, 33];
-        let at_edge = |at: usize, len: usize| f64::from(at == 0 || at == len - 1);
-        let b = (0..rows * columns)
-            .map(|at| at_edge(at / columns, rows) + at_edge(at % columns, columns));
-        let mut solver =
-            Poisson::new(queue, &Buffer::from_vec([rows, columns], b.collect()).unwrap());
-        (0..1000).for_each(|_| solver.iterate(queue));
-        assert!(read(solver.solution()).iter().all(|x| (x - 1.0).abs() < 1e-12));
-        assert!(read(solver.residual_squared())[0] < 1e-24);
+        // Few groups, more groups than a group has items, and too many for sums in parts.
+        for ([rows, columns], iterations) in [([20, 33], 1000), ([1201, 2], 100), ([2100, 3], 100)]
+        {
+            // The matrix times a grid of ones counts each point's missing neighbours.
+            let at_edge = |at: usize, len: usize| f64::from(at == 0 || at == len - 1);
+            let missing = |at| at_edge(at / columns, rows) + at_edge(at % columns, columns);
+            let b = Buffer::from_vec([rows, columns], (0..rows * columns).map(missing).collect());
+            let mut solver = Poisson::new(queue, &b.unwrap());
+            (0..iterations).for_each(|_| solver.iterate(queue));
+            assert!(read(solver.solution()).iter().all(|x| (x - 1.0).abs() < 1e-12), "{rows}");
+            assert!(read(solver.residual_squared())[0] < 1e-24, "{rows}");
+        }
     });
 }
 

@@ -18,6 +18,7 @@ mod buffer_parts;
 mod device_failures;
 mod dump;
 mod events;
+mod examples;
 mod exit;
 mod failures;
 mod foreign;
