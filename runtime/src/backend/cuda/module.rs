@@ -132,7 +132,8 @@ fn cover(extent: [u64; 3], rank: usize, demands: Blocks) -> ([u32; 3], [u32; 3])
     let mut grid: [u64; 3] =
         std::array::from_fn(|axis| extent[axis].div_ceil(tile[axis]).min(MAX_GRID[axis]));
     if let Some(mut room) = demands.most {
-        for blocks in &mut grid {
+        // Threads stride along rows where they can, which is the cheapest way on.
+        for blocks in grid.iter_mut().rev() {
             // Equal shares, and one block to store the identity if there is nothing to reduce.
             *blocks = blocks.div_ceil(blocks.div_ceil(room).max(1)).max(1);
             room /= *blocks;
@@ -169,7 +170,7 @@ mod tests {
                     [([columns, 1, 1], 1), ([columns, rows, 1], 2), ([columns, 5, rows], 3)]
                 {
                     let (grid, block) =
-                        cover(extent, rank, Blocks { group: None, most: Some(most) });
+                        cover(extent, rank, Blocks { most: Some(most), ..Blocks::default() });
                     assert!((1..=most).contains(&grid.map(u64::from).iter().product()), "{grid:?}");
                     assert_eq!(block.iter().product::<u32>(), 256);
                     assert!(rank > 1 || block[1] == 1);
@@ -180,7 +181,7 @@ mod tests {
 
     #[test]
     fn a_work_group_is_one_flat_block() {
-        let demands = Blocks { group: Some([4, 64, 1]), most: None };
+        let demands = Blocks { group: Some([4, 64, 1]), ..Blocks::default() };
         assert_eq!(cover([130, 9, 1], 2, demands), ([3, 3, 1], [256, 1, 1]));
     }
 }
