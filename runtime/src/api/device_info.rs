@@ -2,8 +2,7 @@
 
 use crate::SUB_GROUP_ITEMS;
 use crate::kernel::MAX_GROUP_ITEMS;
-
-const MAX_LOCAL_BYTES: usize = 47 << 10;
+use crate::kernel::program::MAX_LOCAL_BYTES;
 
 /// The sort of a [`Device`](super::Device).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

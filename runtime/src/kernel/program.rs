@@ -4,7 +4,7 @@ use super::abi::Translation;
 use crate::error::{ErrorKind, Result};
 
 /// What a block's 48 KiB of static shared memory leave, after the collectives' own.
-const MAX_LOCAL_BYTES: usize = 47 << 10;
+pub(crate) const MAX_LOCAL_BYTES: usize = 47 << 10;
 
 /// What a launch's 4 KiB of parameters leave for records, after `AbLaunch`.
 const TABLE_BYTES: usize = 4056;
