@@ -164,8 +164,8 @@ impl Device {
         let Replay { program, skipped, failures } =
             self.replays.running.get_mut(&node).expect("it was pushed");
         let (built, graph) = (&self.replays.built[&program.id], GraphId::of_program(program.id));
-        // SAFETY: the replay's task declares all that its launches use, and the graph has their edges.
         if skipped.is_empty()
+            // SAFETY: the replay's task declares all that its launches use, and the graph has their edges.
             && unsafe { self.backend.launch_graph(stream, graph, &[], first_serial) }.is_ok()
         {
             self.counters.graph_launches += 1;
