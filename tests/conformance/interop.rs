@@ -96,8 +96,8 @@ fn a_refused_loan_does_not_keep_waiting_for_memory() {
         rig.queue.submit(|h| {
             h.host_task(h.read(&resident.slice(..1)), move |_| {
                 dropped.recv().unwrap();
-                // SAFETY: it is refused.
                 assert_fails!(
+                    // SAFETY: it is refused.
                     unsafe { wanted.device_read(&queue, &stream) },
                     ErrorKind::Deadlock { .. }
                 );

@@ -1,4 +1,4 @@
-//! The handler: collects one command's accessors and action, and checks them.
+//! The handler, through which a user gives one command its accessors and action.
 
 use std::borrow::Cow;
 use std::cell::RefCell;
@@ -7,152 +7,20 @@ use std::panic::Location;
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use smallvec::SmallVec;
 
 use super::accessor::Brand;
-use super::buffer_core::Core;
-use super::event::RecordedCommands;
-use super::host_task::RepeatableJob;
+use super::draft::Draft;
 use super::{Accessed, Buffer, Event, Extent, ReadAccessor, WriteAccessor};
 use crate::KernelCall;
 use crate::error::{Error, ErrorKind};
-use crate::exec::{Command, Handle, Job, QueueOrder, Ticket};
-use crate::ir::{Access, Action, BufferId, KernelId, Label, Launch, Mode, NodeId};
-use crate::kernel::abi::{EXTENT, KernelDef, PRIORITY_SHIFT, TAG};
+use crate::exec::{Handle, Ticket};
+use crate::ir::{Access, BufferId, KernelId, Launch, Mode};
+use crate::kernel::abi::EXTENT;
 use crate::kernel::{MAX_GROUP_ITEMS, builtin};
 use crate::region::Region;
 
-const MAX_ACCESSORS: usize = 1024;
 /// What fits into a kernel's 4 KiB of parameters beside the runtime's own.
 pub(super) const MAX_ARGUMENT_BYTES: usize = 4016;
-
-pub(super) struct Draft {
-    pub(super) label: Label,
-    pub(super) accesses: SmallVec<[Access; 16]>,
-    /// The action is this, or else the launch, or else nothing.
-    pub(super) action: Option<Box<Action>>,
-    pub(super) launch: Option<(&'static KernelDef, Launch)>,
-    /// The buffer of each access, kept alive until the command has been submitted.
-    pub(super) used: SmallVec<[Arc<Core>; 16]>,
-    pub(super) repeatable: Option<RepeatableJob>,
-    /// What it was told to depend on: tasks, and commands of recordings.
-    pub(super) after: Vec<NodeId>,
-    pub(super) after_recorded: Vec<RecordedCommands>,
-    priority: u8,
-    /// A bit for each buffer's id modulo 64, and whether two accessors have shared one.
-    seen_buffers: u64,
-    may_overlap: bool,
-    has_action: bool,
-    has_name: bool,
-    refusal: Option<Error>,
-}
-
-impl Draft {
-    #[cold]
-    fn refuse(&mut self, error: impl Into<Error>) {
-        self.refusal.get_or_insert_with(|| error.into());
-    }
-
-    #[cold]
-    fn refuse_extent(
-        &mut self,
-        parameter: &str,
-        access: u16,
-        expected: &[usize],
-        actual: &[usize],
-    ) {
-        let what = format!("argument `{parameter}`, {},", self.used[usize::from(access)].storage);
-        self.refuse(ErrorKind::LengthMismatch {
-            what,
-            expected: expected.to_vec(),
-            actual: actual.to_vec(),
-        });
-    }
-
-    fn overwrite(&mut self, access: u16) {
-        // Beyond the limit the command is refused, and the index may be another accessor's.
-        if self.accesses.len() <= MAX_ACCESSORS {
-            self.accesses[usize::from(access)].mode = Mode::Overwrite;
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn begin_action(&mut self, name: impl Into<Cow<'static, str>>) {
-        if std::mem::replace(&mut self.has_action, true) {
-            self.refuse(ErrorKind::SecondAction);
-        } else if !self.has_name {
-            self.label.name = name.into();
-        }
-    }
-
-    /// Takes the action.
-    #[inline(always)]
-    pub(super) fn command<'a>(&'a mut self, queue: &'a QueueOrder) -> Command<'a> {
-        if !self.after_recorded.is_empty() {
-            self.refuse_recorded_event();
-        }
-        let job = match (self.action.take(), &self.launch) {
-            (None, Some((def, launch))) => Job::Launch(def, launch),
-            (action, _) => Job::Other(action.unwrap_or_else(|| Box::new(Action::Prefetch))),
-        };
-        Command { queue, after: &self.after, label: &self.label, accesses: &self.accesses, job }
-    }
-
-    /// Such an event stands for nothing outside its recording.
-    #[cold]
-    fn refuse_recorded_event(&mut self) {
-        let message = "a command cannot depend on one that was only recorded".into();
-        self.refuse(ErrorKind::InvalidArgument { message });
-        self.give_up();
-    }
-
-    /// Makes the refusal its action, if there is one.
-    #[inline]
-    fn give_up(&mut self) {
-        if let Some(error) = &self.refusal {
-            self.action = Some(Box::new(Action::Refuse(error.in_task(&self.label))));
-            self.accesses.retain(|access| !access.is_empty());
-        }
-    }
-
-    #[cold]
-    fn apply_priority(&mut self) {
-        let launch = match (self.action.as_deref_mut(), &mut self.launch) {
-            (Some(Action::Launch(launch)), _) | (_, Some((_, launch))) => launch,
-            _ => return,
-        };
-        launch.record[TAG] |= u64::from(self.priority) << PRIORITY_SHIFT;
-    }
-
-    fn check_overlaps(&mut self) {
-        let accesses = &self.accesses;
-        if accesses.len() > MAX_ACCESSORS {
-            return self.refuse(ErrorKind::Limit {
-                what: "accessors",
-                limit: MAX_ACCESSORS,
-                actual: accesses.len(),
-            });
-        }
-        for (index, writer) in
-            accesses.iter().enumerate().filter(|(_, access)| access.mode.writes())
-        {
-            for other in accesses {
-                if other.buffer == writer.buffer && !std::ptr::eq(other, writer) {
-                    let storage = &self.used[index].storage;
-                    let [a, b] =
-                        [other, writer].map(|access| Region::of(access.part(), storage.shape));
-                    if let Some(shared) = a.intersection(&b) {
-                        let overlap = ErrorKind::Overlap {
-                            buffer: storage.to_string(),
-                            range: storage.describe(&shared),
-                        };
-                        return self.refuse(overlap);
-                    }
-                }
-            }
-        }
-    }
-}
 
 /// Describes one command, inside [`Queue::submit`](super::Queue::submit).
 ///
@@ -182,22 +50,7 @@ impl<'h> Handler<'h> {
         location: &'static Location<'static>,
         priority: i32,
     ) -> Self {
-        let draft = Draft {
-            label: Label { name: "command".into(), location },
-            accesses: SmallVec::new(),
-            action: None,
-            launch: None,
-            seen_buffers: 0,
-            may_overlap: false,
-            used: SmallVec::new(),
-            repeatable: None,
-            after: Vec::new(),
-            after_recorded: Vec::new(),
-            priority: priority as u8,
-            has_action: false,
-            has_name: false,
-            refusal: None,
-        };
+        let draft = Draft::new(location, priority as u8);
         Self { handle, draft: RefCell::new(draft), brand: PhantomData }
     }
 
@@ -205,14 +58,7 @@ impl<'h> Handler<'h> {
     #[inline]
     pub(super) fn finish(&mut self) -> &mut Draft {
         let draft = self.draft.get_mut();
-        // Over 64 accessors always share a bit, so this also finds a command with too many.
-        if draft.may_overlap {
-            draft.check_overlaps();
-        }
-        if draft.priority > 0 {
-            draft.apply_priority();
-        }
-        draft.give_up();
+        draft.check();
         draft
     }
 
@@ -229,13 +75,7 @@ impl<'h> Handler<'h> {
         if mode.writes() && buffer.is_read_only {
             draft.refuse(buffer.read_only_error());
         }
-        // A command with too many accessors for this type is refused.
-        let index = u16::try_from(draft.used.len()).unwrap_or(0);
-        let bit = 1 << (access.buffer.0 % 64);
-        (draft.may_overlap, draft.seen_buffers) =
-            (draft.may_overlap | (draft.seen_buffers & bit != 0), draft.seen_buffers | bit);
-        draft.accesses.push(access);
-        draft.used.push(buffer.core.clone());
+        let index = draft.add_access(access, &buffer.core);
         Accessed { index, extent: buffer.extent(), strides: buffer.strides }
     }
 
@@ -321,8 +161,7 @@ impl<'h> Handler<'h> {
     /// Names the command in errors and dumps, in place of its kernel's name.
     pub fn name(&self, name: impl Into<Cow<'static, str>>) {
         let name = name.into();
-        let draft = &mut *self.draft.borrow_mut();
-        (draft.label.name, draft.has_name) = (name, true);
+        self.draft.borrow_mut().set_name(name);
     }
 
     /// Runs a kernel once for each index of `range`, in no particular order. Each accessor that the

@@ -9,6 +9,7 @@ mod buffer_core;
 mod device;
 mod device_guard;
 mod device_info;
+mod draft;
 mod event;
 mod extent;
 mod foreign_action;

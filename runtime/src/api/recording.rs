@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
+use super::draft::Draft;
 use super::event::RecordedCommands;
 use super::graph::{Recorded, Repeatable};
-use super::handler::Draft;
 use super::{Event, Graph, Runtime, Token};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ir::{Access, Action, Mode};
