@@ -26,7 +26,7 @@ pub enum ErrorKind {
     SecondAction,
     #[error("{what} belongs to another runtime")]
     Foreign { what: String },
-    #[error("range {start}..{end} is outside {buffer}, whose axis {axis} has length {len}")]
+    #[error("range {start}..{end} is not a part of {buffer}, whose axis {axis} has length {len}")]
     OutOfRange { buffer: String, axis: usize, start: usize, end: usize, len: usize },
     #[error("extent {extent:?} is too large for the address space")]
     SizeOverflow { extent: Vec<usize> },
@@ -39,12 +39,11 @@ pub enum ErrorKind {
     #[error("waiting would never end: it needs {held}")]
     Deadlock { held: String },
     #[error(
-        "out of {memory} memory: {requested} bytes were asked for and {available} are available"
+        "out of {memory} memory: {requested} bytes were asked for{}",
+        if *.available > 0 { format!(" and {available} are available") } else { String::new() }
     )]
     OutOfMemory { memory: &'static str, requested: usize, available: usize },
-    #[error(
-        "no usable CUDA driver: {reason}; install the NVIDIA driver, or set ANABRANCH_DEVICE=cpu"
-    )]
+    #[error("no usable CUDA driver: {reason}; install the NVIDIA driver, or use the CPU device")]
     NoDriver { reason: String },
     #[error(
         "there is no device cuda:{ordinal} among the {visible} visible; check CUDA_VISIBLE_DEVICES"
@@ -81,7 +80,7 @@ pub enum ErrorKind {
     ReadOnly { buffer: String },
     #[error("{buffer} borrowed a slice for a scope that has ended")]
     ScopeEnded { buffer: String },
-    #[error("the command has no times, since its queue was not built with `enable_profiling`")]
+    #[error("the event has no times; only those of a queue built with `enable_profiling` do")]
     NotProfiled,
     #[error("no device suits the selector, among: {devices}")]
     NoSuitableDevice { devices: String },

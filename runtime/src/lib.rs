@@ -62,7 +62,6 @@ pub use trace::{Dependency, Dispatch, Step, StepKind, TaskGraph};
 
 /// The names that most programs need.
 pub mod prelude {
-    pub use crate::Token;
     pub use crate::{
         Atomic, Group, Max, Min, Operator, Product, Reduction, Scatter, Sum, operator,
     };
@@ -70,4 +69,5 @@ pub mod prelude {
         Buffer, Counters, Device, DeviceType, Error, ErrorKind, Event, Float, Graph, Handler, Id,
         Integer, Number, Queue, Runtime, Schedule, View, ViewMut, bf16, device_fn, f16, kernel,
     };
+    pub use crate::{DeviceKind, Status, Token};
 }

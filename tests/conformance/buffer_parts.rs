@@ -184,3 +184,12 @@ fn a_token_orders_kernels_also_in_a_graph_and_passes_on_failures() {
         assert_eq!(step(&rig.queue).wait().unwrap_err().task_name(), Some("producer"));
     });
 }
+
+#[test]
+fn axes_take_ranges_of_different_kinds_and_guards_print_their_rows() {
+    let matrix = Buffer::from_vec([3, 2], Vec::from_iter(0..6)).unwrap();
+    assert_eq!(format!("{:?}", matrix.slice((1.., ..)).host_read().unwrap()), "[[2, 3], [4, 5]]");
+    let cube = Buffer::from_vec([2, 2, 2], Vec::from_iter(0..8)).unwrap();
+    assert_eq!(cube.slice((.., 1.., ..=0)).into_vec().unwrap(), [2, 6]);
+    assert_eq!(format!("{:?}", Buffer::from(vec![1, 2]).host_read().unwrap()), "[1, 2]");
+}

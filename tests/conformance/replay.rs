@@ -95,6 +95,26 @@ fn reading_or_waiting_while_recording_is_an_error() {
 }
 
 #[test]
+fn the_recording_thread_may_use_any_handle_to_the_queue() {
+    Targets::backends().run(|rig| {
+        let (x, y, other) = (Buffer::zeroed(1), Buffer::zeroed(1), rig.queue_builder().build());
+        let once = rig.queue.record(|_| _ = double_and_increment(&rig.queue, &x)).unwrap();
+        let thrice = rig.queue.record(|_| {
+            rig.queue.replay(&once);
+            rig.queue.record(|_| _ = rig.fill(&x, 100)).unwrap();
+            (0..2).for_each(|_| _ = double_and_increment(&rig.queue, &x));
+            double_and_increment(&other.unwrap(), &y);
+            thread::scope(|s| _ = s.spawn(|| double_and_increment(&rig.queue, &y)));
+        });
+        assert_eq!((read(&x), read(&y)), (vec![0], vec![3]));
+        rig.queue.replay(&thrice.unwrap());
+        assert_eq!((read(&x), read(&y)), (vec![7], vec![3]));
+        let with_barrier = rig.queue.record(|_| _ = rig.queue.barrier());
+        assert_fails!(with_barrier, ErrorKind::NotRecordable { .. });
+    });
+}
+
+#[test]
 fn a_recording_that_panics_or_is_refused_runs_nothing() {
     on_every_target(|rig| {
         let x = Buffer::zeroed(1);

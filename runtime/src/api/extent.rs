@@ -25,7 +25,8 @@ impl<const N: usize> Extent<N> for [usize; N] {
     }
 }
 
-/// A part of a buffer: a range such as `2..5` or `4..`, or an array with a range for each axis.
+/// A part of a buffer: a range such as `2..5` or `4..`, or one for each axis: `[1..3, 4..7]`, or
+/// `(1..3, ..)` if they differ in kind.
 pub trait SliceRange<const N: usize> {
     /// The half-open range on each axis of a buffer with this extent. They need not lie within it.
     fn resolve(self, extent: [usize; N]) -> [Range<usize>; N];
@@ -47,6 +48,20 @@ fn half_open(range: &impl RangeBounds<usize>, len: usize) -> Range<usize> {
 impl<R: RangeBounds<usize>, const N: usize> SliceRange<N> for [R; N] {
     fn resolve(self, extent: [usize; N]) -> [Range<usize>; N] {
         std::array::from_fn(|axis| half_open(&self[axis], extent[axis]))
+    }
+}
+
+impl<A: RangeBounds<usize>, B: RangeBounds<usize>> SliceRange<2> for (A, B) {
+    fn resolve(self, [rows, columns]: [usize; 2]) -> [Range<usize>; 2] {
+        [half_open(&self.0, rows), half_open(&self.1, columns)]
+    }
+}
+
+impl<A: RangeBounds<usize>, B: RangeBounds<usize>, C: RangeBounds<usize>> SliceRange<3>
+    for (A, B, C)
+{
+    fn resolve(self, [planes, rows, columns]: [usize; 3]) -> [Range<usize>; 3] {
+        [half_open(&self.0, planes), half_open(&self.1, rows), half_open(&self.2, columns)]
     }
 }
 

@@ -106,10 +106,20 @@ impl Queue {
 
     fn commit(&self, handler: &mut Handler<'_>) -> Event {
         let draft = handler.finish();
-        if let Some(event) = self.recording.as_ref().and_then(|recording| recording.add(draft)) {
+        if let Some(event) = self.open_recording().and_then(|recording| recording.add(draft)) {
             return event;
         }
         Event::command(self.runtime().handle.shared.submit(draft.command(&self.identity.order)))
+    }
+
+    /// The recording that takes this handle's commands: its own, or else this thread's of the queue.
+    #[inline]
+    fn open_recording(&self) -> Option<Arc<Recording>> {
+        if self.recording.is_none() && !recording::is_recording() {
+            return None;
+        }
+        let own = self.recording.clone().filter(|recording| recording.is_open());
+        own.or_else(|| recording::of_queue(self.identity.order.id))
     }
 
     /// Has this queue's later commands start only after all its earlier ones have ended. The event
@@ -119,8 +129,11 @@ impl Queue {
     /// [depends on](Handler::depends_on) them.
     #[track_caller]
     pub fn barrier(&self) -> Event {
-        if self.recording.as_ref().is_some_and(|recording| recording.is_open()) {
-            return self.submit(|h| h.refuse(ErrorKind::NotRecordable { what: "a barrier" }));
+        if self.open_recording().is_some() {
+            return self.submit(|h| {
+                h.name("barrier");
+                h.refuse(ErrorKind::NotRecordable { what: "a barrier" });
+            });
         }
         let (shared, order) = (&self.runtime().handle.shared, &self.identity.order);
         Event::command(shared.submit_barrier(order, &Label::here("barrier")))
@@ -149,8 +162,9 @@ impl Queue {
         self.runtime().handle.shared.submit_and_wait(&Label::here("wait"), &[], fence).map(drop)
     }
 
-    /// Records the commands that `describe` submits to the queue that it is given, without running
-    /// them. Fails if one is refused or has a host task that can run only once.
+    /// Records the commands that `describe` submits to this queue, without running them. Fails if
+    /// one is refused or has a host task that can run only once. Other threads' commands are
+    /// recorded only through the handle that `describe` is given, and other queues' run as usual.
     ///
     /// Loops of kernels need no recording to be fast. A graph keeps a sequence, with its buffers, as
     /// a value, and saves the host's time for each command, which for library calls is most of it.
@@ -173,7 +187,7 @@ impl Queue {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn record(&self, describe: impl FnOnce(&Queue)) -> Result<Graph> {
-        Recording::collect(self.runtime(), self.is_in_order(), |recording| {
+        Recording::collect(self.runtime(), &self.identity.order, |recording| {
             describe(&Self { identity: self.identity.clone(), recording: Some(recording) });
         })
     }
@@ -189,8 +203,7 @@ impl Queue {
                 h.refuse(ErrorKind::Foreign { what: "the graph".into() });
             });
         }
-        if let Some(event) =
-            self.recording.as_ref().and_then(|recording| recording.add_graph(graph))
+        if let Some(event) = self.open_recording().and_then(|recording| recording.add_graph(graph))
         {
             return event;
         }

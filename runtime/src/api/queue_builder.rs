@@ -45,7 +45,7 @@ impl QueueBuilder {
         Self { home: Home::Device(device), ..self }
     }
 
-    /// Puts it on this runtime.
+    /// Puts it on this runtime. Of this and [`device`](Self::device), the later call counts.
     pub fn runtime(self, runtime: &Runtime) -> Self {
         Self { home: Home::Runtime(runtime.clone()), ..self }
     }

@@ -1,6 +1,6 @@
 //! Collects the commands of a graph while it is being recorded.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -11,16 +11,31 @@ use super::event::RecordedCommands;
 use super::graph::{Recorded, Repeatable};
 use super::{Event, Graph, Runtime, Token};
 use crate::error::{Error, ErrorKind, Result};
-use crate::ir::{Access, Action, Mode};
+use crate::exec::QueueOrder;
+use crate::ir::{Access, Action, Mode, QueueId};
 
 thread_local! {
-    static RECORDINGS: Cell<usize> = const { Cell::new(0) };
+    /// The recordings that this thread has begun, the innermost last.
+    static OPEN: RefCell<Vec<Arc<Recording>>> = const { RefCell::new(Vec::new()) };
+    /// Whether there are any. Having no destructor, this is quicker, and outlives the list.
+    static IS_RECORDING: Cell<bool> = const { Cell::new(false) };
+}
+
+#[inline]
+pub(super) fn is_recording() -> bool {
+    IS_RECORDING.get()
+}
+
+/// This thread's innermost recording of the queue.
+pub(super) fn of_queue(queue: QueueId) -> Option<Arc<Recording>> {
+    let find = |open: &Vec<Arc<Recording>>| open.iter().rfind(|it| it.queue == queue).cloned();
+    is_recording().then(|| OPEN.with_borrow(find)).flatten()
 }
 
 /// Recorded commands have not run, so waiting for them or reading their output would mislead.
 #[inline]
 pub(super) fn refuse_while_recording(what: &'static str) -> Result<()> {
-    if RECORDINGS.get() == 0 { Ok(()) } else { Err(ErrorKind::NotRecordable { what }.into()) }
+    if is_recording() { Err(ErrorKind::NotRecordable { what }.into()) } else { Ok(()) }
 }
 
 #[derive(Default)]
@@ -31,6 +46,7 @@ struct Content {
 
 pub(super) struct Recording {
     id: u64,
+    queue: QueueId,
     runtime: Runtime,
     /// What every command overwrites, if the queue is in order.
     order: Option<Token>,
@@ -43,7 +59,10 @@ struct Open(Arc<Recording>);
 
 impl Drop for Open {
     fn drop(&mut self) {
-        RECORDINGS.set(RECORDINGS.get() - 1);
+        OPEN.with_borrow_mut(|open| {
+            open.pop();
+            IS_RECORDING.set(!open.is_empty());
+        });
         let abandoned = self.0.content.lock().take();
         drop(abandoned);
     }
@@ -52,18 +71,20 @@ impl Drop for Open {
 impl Recording {
     pub(super) fn collect(
         runtime: &Runtime,
-        is_in_order: bool,
+        queue: &QueueOrder,
         describe: impl FnOnce(Arc<Self>),
     ) -> Result<Graph> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let recording = Self {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            queue: queue.id,
             runtime: runtime.clone(),
-            order: is_in_order.then(token),
+            order: queue.is_in_order.then(token),
             content: Mutex::new(Some(Content::default())),
         };
-        RECORDINGS.set(RECORDINGS.get() + 1);
         let open = Open(Arc::new(recording));
+        OPEN.with_borrow_mut(|all| all.push(open.0.clone()));
+        IS_RECORDING.set(true);
         describe(open.0.clone());
         let Content { commands, failure } = open.0.content.lock().take().unwrap_or_default();
         failure.map_or_else(|| Ok(Graph::new(runtime, commands)), Err)

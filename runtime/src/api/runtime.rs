@@ -48,6 +48,7 @@ impl RuntimeBuilder {
     }
 
     /// The most device memory that buffers may take. The default is all that the device has.
+    /// The CPU has no device memory to limit.
     pub fn device_memory_limit(self, bytes: usize) -> Self {
         Self { device_memory_limit: Some(bytes), ..self }
     }

@@ -46,7 +46,7 @@ impl<T: Pod, const N: usize> Buffer<T, N> {
         let tile = extent.lengths();
         if tile.contains(&0) {
             let message =
-                format!("cannot cut {} into empty tiles of extent {tile:?}", self.core.storage);
+                format!("cannot cut {} into empty parts of extent {tile:?}", self.core.storage);
             return Err(ErrorKind::InvalidArgument { message }.into());
         }
         let grid: [usize; N] = std::array::from_fn(|axis| self.extent()[axis].div_ceil(tile[axis]));

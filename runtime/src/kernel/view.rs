@@ -279,7 +279,10 @@ impl<T, const N: usize> IndexMut<[usize; N]> for ViewMut<'_, T, N> {
 
 impl<T: fmt::Debug, const N: usize> fmt::Debug for View<'_, T, N> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.rows()).finish()
+        match N {
+            1 => f.debug_list().entries(self.rows().flatten()).finish(),
+            _ => f.debug_list().entries(self.rows()).finish(),
+        }
     }
 }
 
