@@ -5,7 +5,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use anabranch::prelude::*;
 
 use crate::support::kernels::{accumulate, affine};
-use crate::support::{Rig, Targets, assert_all, assert_fails, assert_mentions, on_every_target};
+use crate::support::{
+    Rig, Targets, assert_all, assert_fails, assert_mentions, cpu_queue, on_every_target,
+};
 
 /// Checks all that follows from the refusal of a command that writes `x` and may read `y`.
 fn assert_refused(
@@ -100,7 +102,7 @@ fn too_many_accessors_are_refused() {
 
 #[test]
 fn a_buffer_of_another_runtime_is_refused() {
-    let other = Runtime::builder().device(Device::cpu()).build().unwrap().queue();
+    let other = cpu_queue();
     let foreign = Buffer::zeroed(8).named("stranger");
     other.submit(|h| h.fill(h.write(&foreign), 3));
     assert_refused(

@@ -65,7 +65,7 @@ impl<'a> Rounds<'a> {
 }
 
 pub(crate) fn batching_targets() -> Targets {
-    Targets::backends().only(|target| target.has_device_memory()).alone()
+    Targets::backends().with_device_memory().alone()
 }
 
 #[test]

@@ -7,7 +7,7 @@ use anabranch::prelude::*;
 
 use crate::support::kernels::affine;
 use crate::support::{
-    Gate, Rig, Target, Targets, assert_all, assert_fails, assert_mentions, on_every_target, read,
+    Gate, Rig, Targets, assert_all, assert_fails, assert_mentions, on_every_target, read,
 };
 
 #[test]
@@ -164,7 +164,7 @@ fn a_token_orders_host_tasks_and_commands_without_memory_or_transfers() {
 
 #[test]
 fn a_token_orders_kernels_also_in_a_graph_and_passes_on_failures() {
-    Targets::all().only(Target::has_device_memory).run(|rig| {
+    Targets::all().with_device_memory().run(|rig| {
         let (token, x) = (Token::new().named("order"), Buffer::zeroed(1));
         let step = |queue: &Queue| {
             queue.submit(|h| {

@@ -150,7 +150,7 @@ fn concurrent_kernels_get_a_stream_for_each_chain_in_any_order_of_submission() {
 #[test]
 fn concurrent_kernels_are_passed_by_the_urgent_command_and_hold_up_the_barrier() {
     on_the_simulator(|rig| {
-        let queue = Queue::builder().runtime(rig.runtime()).enable_profiling(true).build().unwrap();
+        let queue = rig.queue_builder().enable_profiling(true).build().unwrap();
         let stall = rig.simulator.stall("advance");
         let finale = Finale::submit(&queue, 10);
         finale.urgent.wait().unwrap();

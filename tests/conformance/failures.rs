@@ -108,7 +108,7 @@ fn shutdown_returns_the_failures_that_nobody_saw() {
 #[test]
 fn a_task_that_cannot_have_its_memory_fails_and_leaves_its_inputs_whole() {
     const LIMIT: usize = 8 << 20;
-    Targets::all().only(|target| target.has_device_memory()).for_each(|target| {
+    Targets::all().with_device_memory().for_each(|target| {
         let rig = Rig::with(target, Runtime::builder().device_memory_limit(LIMIT));
         let (x, huge) = (Buffer::from(vec![1; 1000]), Buffer::zeroed(LIMIT));
         rig.add(1, &x);

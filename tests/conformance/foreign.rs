@@ -6,7 +6,7 @@ use anabranch::cudarc::nvrtc;
 use anabranch::prelude::*;
 use anabranch::{ForeignKernel, LaunchConfig};
 
-use crate::batches::WARM_UP_ROUNDS;
+use crate::batches::{WARM_UP_ROUNDS, batching_targets};
 use crate::support::{
     Child, Rig, Targets, assert_all, assert_fails, assert_mentions, is_child, on_every_target, read,
 };
@@ -248,7 +248,7 @@ fn geometry_past_a_limit_and_kernels_of_other_runtimes_are_refused() {
 
 #[test]
 fn a_loop_with_foreign_kernels_becomes_a_graph_and_loads_each_once() {
-    Targets::backends().only(|target| target.has_device_memory()).alone().run(|rig| {
+    batching_targets().run(|rig| {
         let x = Buffer::zeroed(4);
         for _ in 0..2 * WARM_UP_ROUNDS {
             let backlog = x.host_write().unwrap();

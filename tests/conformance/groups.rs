@@ -4,7 +4,9 @@ use anabranch::prelude::*;
 use anabranch::{Fault, PerItem, SUB_GROUP_ITEMS};
 
 use crate::batches::{WARM_UP_ROUNDS, batching_targets};
-use crate::support::{Rig, Targets, assert_fails, assert_mentions, on_every_target, read};
+use crate::support::{
+    Rig, Targets, assert_fails, assert_mentions, cpu_queue, on_every_target, read,
+};
 
 #[test]
 fn items_know_their_places_at_rank_three() {
@@ -123,7 +125,7 @@ fn float_collectives_have_the_same_bits_on_every_back_end() {
         queue.submit(|h| h.parallel_for(1000, sums(h.read(&x), h.write(&results))));
         read(&results)
     };
-    let on_the_cpu = run(&Runtime::builder().device(Device::cpu()).build().unwrap().queue());
+    let on_the_cpu = run(&cpu_queue());
     Targets::backends().run(|rig| assert!(run(&rig.queue) == on_the_cpu));
 }
 

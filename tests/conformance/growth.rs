@@ -105,7 +105,7 @@ fn a_long_chain_is_recorded_dumped_and_replayed() {
 
 #[test]
 fn temporaries_made_without_a_wait_stay_within_the_memory_limit() {
-    Targets::all().only(|target| target.has_device_memory()).for_each(|target| {
+    Targets::all().with_device_memory().for_each(|target| {
         let is_full_size = target.is_gpu() && target.schedule == Schedule::Auto;
         let (bytes, rounds) = if is_full_size { (256 << 20, 1000) } else { (1 << 20, 200) };
         let rig = Rig::with(target, Runtime::builder().device_memory_limit(4 * bytes));

@@ -6,7 +6,7 @@ use anabranch::cudarc::driver::{CudaContext, CudaStream, DevicePtr};
 use anabranch::prelude::*;
 
 use crate::support::kernels::affine;
-use crate::support::{Rig, Targets, assert_all, assert_fails};
+use crate::support::{Rig, Targets, assert_all, assert_fails, cpu_queue};
 
 /// Large enough that a missing wait shows.
 const LEN: usize = 1 << 24;
@@ -38,7 +38,7 @@ fn an_imported_slice_follows_its_streams_work_and_stays_where_it_is() {
             Buffer::from_cuda_slice(&rig.queue, [2, 3], sevens),
             ErrorKind::LengthMismatch { .. }
         );
-        let cpu = Runtime::builder().device(Device::cpu()).build().unwrap().queue();
+        let cpu = cpu_queue();
         assert_fails!(
             Buffer::from_cuda_slice(&cpu, 1, stream.alloc_zeros::<i32>(1).unwrap()),
             ErrorKind::InvalidArgument { .. }

@@ -7,7 +7,7 @@ use anabranch_kernels::{
     Csr, dot, elementwise, exclusive_scan, histogram, inclusive_scan, reduce, transpose, tunable,
 };
 
-use crate::support::{Rig, Targets, assert_fails, assert_mentions, read};
+use crate::support::{Rig, Targets, assert_fails, assert_mentions, cpu_queue, read};
 
 /// The last is enough tiles of a scan for a second level of totals.
 const LENGTHS: [usize; 6] = [0, 1, 77, 5888, 11_009, 1_000_003];
@@ -128,7 +128,7 @@ fn a_float_scan_has_the_same_bits_on_every_back_end_and_in_every_replay() {
         let (x, sums) = (Buffer::from(values.clone()), Buffer::zeroed(values.len()));
         (queue.record(|queue| _ = inclusive_scan::<Sum, _>(queue, &x, &sums)).unwrap(), sums)
     };
-    let cpu = Runtime::builder().device(Device::cpu()).build().unwrap().queue();
+    let cpu = cpu_queue();
     let (graph, sums) = scan(&cpu);
     cpu.replay(&graph);
     let (expected, exact) = (read(&sums), values.iter().copied().map(f64::from).sum::<f64>());

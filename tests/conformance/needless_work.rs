@@ -5,21 +5,17 @@ use std::collections::HashSet;
 use anabranch::prelude::*;
 
 use crate::support::kernels::{accumulate, affine};
-use crate::support::{Backend, Gate, Rig, Target, Targets, assert_all, on_every_target};
+use crate::support::{Backend, Gate, Rig, Targets, assert_all, on_every_target};
 
 const LEN: usize = 1 << 20;
 
-fn with_device_memory() -> Targets {
-    Targets::all().only(Target::has_device_memory)
-}
-
 fn with_streams() -> Targets {
-    with_device_memory().only(|target| target.schedule != Schedule::Serial).alone()
+    Targets::all().with_device_memory().only(|target| target.schedule != Schedule::Serial).alone()
 }
 
 #[test]
 fn a_discarded_output_is_not_uploaded_and_only_what_is_read_comes_down_once() {
-    with_device_memory().run(|rig| {
+    Targets::all().with_device_memory().run(|rig| {
         let x = Buffer::from(vec![1; LEN]);
         rig.queue.submit(|h| h.parallel_for(LEN, affine(1, 7, h.discard_write(&x))));
         for _ in 0..2 {
@@ -31,7 +27,7 @@ fn a_discarded_output_is_not_uploaded_and_only_what_is_read_comes_down_once() {
 
 #[test]
 fn an_input_goes_up_once_and_zeros_and_dropped_buffers_never_move() {
-    with_device_memory().run(|rig| {
+    Targets::all().with_device_memory().run(|rig| {
         let input = Buffer::from(vec![1; LEN]);
         (0..10).for_each(|_| _ = rig.accumulate(1, &input, &Buffer::zeroed(LEN)));
         drop(input);
@@ -43,7 +39,7 @@ fn an_input_goes_up_once_and_zeros_and_dropped_buffers_never_move() {
 
 #[test]
 fn only_the_range_that_the_host_changed_goes_up_again() {
-    with_device_memory().run(|rig| {
+    Targets::all().with_device_memory().run(|rig| {
         let x = Buffer::<i32, 2>::zeroed([100, 100]);
         let increment =
             || rig.queue.submit(|h| h.parallel_for([100, 100], affine(1, 1, h.write(&x))));

@@ -24,7 +24,7 @@ fn devices_can_be_listed_described_and_selected() {
         &["CPU"],
     );
     assert!(Device::cuda(infos.len()).info().is_err());
-    Targets::backends().only(|target| target.is_gpu()).run(|rig| {
+    Targets::backends().gpus().run(|rig| {
         let info = rig.runtime().device_info();
         assert_eq!((info, info.kind), (&infos[rig.target.ordinal()], DeviceKind::Gpu));
         assert!(info.compute_capability >= Some((7, 5)));

@@ -133,10 +133,6 @@ fn a_recording_that_panics_or_is_refused_runs_nothing() {
     });
 }
 
-fn with_graphs() -> Targets {
-    Targets::backends().only(|target| target.has_device_memory())
-}
-
 #[test]
 fn diamonds_and_a_long_chain_replay_as_a_few_graphs() {
     Targets::backends().run(|rig| {
@@ -202,7 +198,7 @@ fn record_lookups(
 
 #[test]
 fn a_fault_within_a_replayed_graph_spoils_only_what_depends_on_it() {
-    with_graphs().run(|rig| {
+    Targets::backends().with_device_memory().run(|rig| {
         let [indices, sums, doubled] = [2000, 2000, 1].map(Buffer::zeroed);
         let graph = record_lookups(rig, &indices, &sums, &doubled);
         (0..12).for_each(|_| rig.queue.replay(&graph).wait().unwrap());
@@ -226,7 +222,7 @@ fn a_fault_within_a_replayed_graph_spoils_only_what_depends_on_it() {
 #[test]
 fn a_graph_that_the_device_rejects_is_replayed_launch_by_launch() {
     for call in [SimulatedCall::BuildGraph, SimulatedCall::LaunchGraph] {
-        with_graphs().simulated().run(|rig| {
+        Targets::backends().with_device_memory().simulated().run(|rig| {
             let [indices, sums, doubled] = [2000, 2000, 1].map(Buffer::zeroed);
             let graph = record_lookups(rig, &indices, &sums, &doubled);
             rig.queue.replay(&graph).wait().unwrap();
@@ -242,7 +238,7 @@ fn a_graph_that_the_device_rejects_is_replayed_launch_by_launch() {
 
 #[test]
 fn a_replay_that_learns_of_an_error_in_time_skips_what_depends_on_it() {
-    with_graphs().run(|rig| {
+    Targets::backends().with_device_memory().run(|rig| {
         let [indices, sums, doubled] = [2000, 2000, 1].map(Buffer::zeroed);
         let graph = record_lookups(rig, &indices, &sums, &doubled);
         (0..2).for_each(|_| rig.queue.replay(&graph).wait().unwrap());
@@ -277,7 +273,7 @@ fn a_wait_for_a_replay_loses_none_of_its_failures() {
 
 #[test]
 fn a_failure_in_an_in_order_recording_leaves_no_error_that_cannot_be_healed() {
-    with_graphs().run(|rig| {
+    Targets::backends().with_device_memory().run(|rig| {
         let (queue, x) = (rig.queue_builder().in_order(true).build().unwrap(), Buffer::zeroed(1));
         let failing = queue
             .record(|q| _ = q.submit(|h| h.repeatable_host_task((), |()| panic!("on purpose"))));

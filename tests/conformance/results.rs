@@ -281,7 +281,7 @@ fn a_buffer_may_be_longer_than_32_bits_can_count() {
     fn increment(x: &mut u8) {
         *x += 1;
     }
-    Targets::backends().only(|target| target.is_gpu()).run(|rig| {
+    Targets::backends().gpus().run(|rig| {
         let x = Buffer::from(vec![1u8; (1 << 32) + 5]);
         rig.queue.submit(|h| h.parallel_for(x.len(), increment(h.read_write(&x))));
         let (guard, twos) = (x.host_read().unwrap(), [2; 4096]);

@@ -5,16 +5,12 @@ use anabranch::{SimulatedCall, StepKind};
 
 use crate::support::kernels::affine;
 use crate::support::{
-    Child, Gate, Rig, Target, Targets, assert_all, assert_fails, is_child, on_every_target, read,
+    Child, Gate, Rig, Targets, assert_all, assert_fails, is_child, on_every_target, read,
 };
 
 /// More than one piece of a staged copy.
 const LEN: usize = 1 << 20;
 const BYTES: u64 = 4 * LEN as u64;
-
-fn with_device_memory() -> Targets {
-    Targets::all().only(Target::has_device_memory)
-}
 
 fn of_each_kind<const N: usize>(rig: &Rig, extent: [usize; N]) -> [Buffer<i32, N>; 3] {
     let queue = &rig.queue;
@@ -24,7 +20,7 @@ fn of_each_kind<const N: usize>(rig: &Rig, extent: [usize; N]) -> [Buffer<i32, N
 
 #[test]
 fn copies_between_pinned_and_device_memory_are_one_transfer_each_and_nothing_else() {
-    with_device_memory().for_each(|target| {
+    Targets::all().with_device_memory().for_each(|target| {
         let rig = Rig::traced(target);
         let [device, source, _] = of_each_kind(&rig, [LEN]);
         let result = rig.queue.malloc_host(LEN).unwrap();
@@ -51,7 +47,7 @@ fn copies_between_pinned_and_device_memory_are_one_transfer_each_and_nothing_els
 
 #[test]
 fn a_vector_at_the_other_end_gets_no_device_memory() {
-    with_device_memory().run(|rig| {
+    Targets::all().with_device_memory().run(|rig| {
         let device = rig.queue.malloc_device(LEN).unwrap();
         let (source, result) = (Buffer::from(vec![3; LEN]), Buffer::from(vec![0; LEN]));
         rig.queue.memcpy(&device, &source);
@@ -185,7 +181,7 @@ fn a_transfer_that_the_device_rejects_fails_its_copy_and_leaves_the_source() {
 
 #[test]
 fn too_large_a_device_allocation_is_an_error_at_once() {
-    with_device_memory().for_each(|target| {
+    Targets::all().with_device_memory().for_each(|target| {
         let rig = Rig::with(target, Runtime::builder().device_memory_limit(8 << 20));
         assert_fails!(rig.queue.malloc_device::<i32, 1>(4 * LEN), ErrorKind::OutOfMemory { .. });
         assert_fails!(
@@ -217,7 +213,7 @@ fn a_device_allocation_takes_no_resident_host_memory() {
 
 #[test]
 fn a_prefetch_moves_the_data_so_that_its_user_need_not() {
-    with_device_memory().run(|rig| {
+    Targets::all().with_device_memory().run(|rig| {
         let x = Buffer::from(vec![1; 1000]);
         let moved = || (rig.counters().bytes_uploaded, rig.counters().bytes_downloaded);
         rig.queue.prefetch(&x).wait().unwrap();

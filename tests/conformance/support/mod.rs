@@ -15,7 +15,7 @@ pub(crate) use checks::{assert_all, assert_fails, assert_mentions, read};
 pub(crate) use child::{Child, is_child};
 pub(crate) use gate::Gate;
 pub(crate) use log::Log;
-pub(crate) use rig::Rig;
+pub(crate) use rig::{Rig, cpu_queue};
 pub(crate) use steps::Steps;
 pub(crate) use targets::{Backend, Target, Targets, has_nvrtc, on_every_target, say};
 pub(crate) use watchdog::eventually;

@@ -146,3 +146,8 @@ impl Drop for Rig {
         }
     }
 }
+
+/// A queue on a new runtime on the CPU, whichever back ends are under test.
+pub(crate) fn cpu_queue() -> Queue {
+    Runtime::builder().device(Device::cpu()).build().unwrap().queue()
+}

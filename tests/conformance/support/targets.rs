@@ -111,6 +111,10 @@ impl Targets {
         self.only(|target| target.backend == Backend::Simulator)
     }
 
+    pub(crate) fn with_device_memory(self) -> Self {
+        self.only(Target::has_device_memory)
+    }
+
     pub(crate) fn gpus(self) -> Self {
         let gpus = self.only(Target::is_gpu);
         if gpus.targets.is_empty() {
