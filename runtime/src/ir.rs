@@ -194,6 +194,8 @@ pub(crate) enum Owner {
     Runtime,
     /// An inserted instruction: the task that it serves.
     Task(NodeId),
+    /// A write-back that makes room on a device: the range that it saves.
+    Eviction,
 }
 
 /// What must be known of a node until it retires.
@@ -230,6 +232,17 @@ pub(crate) struct Hold(pub(crate) u64);
 
 pub(crate) type HostJob = Box<dyn FnOnce() -> Result<()> + Send>;
 
+/// Work on host memory that goes on outside the runtime, and takes no worker.
+///
+/// Both methods are called under the engine's lock, so they only hand over to another thread.
+pub(crate) trait Exchange: Send {
+    /// Its accesses are in host memory, and its own until it calls `finish`.
+    fn start(self: Box<Self>, finish: Box<dyn FnOnce(Result<()>) + Send>);
+
+    /// It fails with `cause` instead, and must not touch its accesses.
+    fn abandon(self: Box<Self>, cause: &Error);
+}
+
 pub(crate) enum Action {
     Launch(Launch),
     /// Recorded launches that go to the device as one.
@@ -237,6 +250,8 @@ pub(crate) enum Action {
     /// A command with nothing to run. Its data still moves to the device.
     Prefetch,
     HostTask(HostJob),
+    #[cfg_attr(not(feature = "mpi"), expect(dead_code, reason = "only messages are exchanged"))]
+    Exchange(Box<dyn Exchange>),
     /// Lends its one access to the user, in this space.
     Guard(Hold, Space),
     Refuse(Error),
@@ -259,6 +274,13 @@ pub(crate) enum Action {
 }
 
 impl Action {
+    /// The index of the device that an inserted copy reads, and of the one that it writes. `None`
+    /// is the host.
+    pub(crate) fn transfer(&self) -> Option<[Option<usize>; 2]> {
+        let Route { from, into, .. } = self.route()?;
+        Some([from, into].map(|space| (space == Space::Device).then_some(0)))
+    }
+
     /// Where its data goes, if it is a copy.
     pub(crate) fn route(&self) -> Option<Route> {
         match *self {

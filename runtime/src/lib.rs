@@ -36,6 +36,7 @@ mod lower;
 mod plan;
 mod region;
 mod settings;
+mod sync;
 mod trace;
 mod unwind;
 

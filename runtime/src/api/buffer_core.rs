@@ -6,13 +6,12 @@
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::{Condvar, Mutex};
-
 use super::{Runtime, recording};
 use crate::error::{ErrorKind, Result};
 use crate::exec::{Blocker, Handle, Holding, Storage, Ticket, block};
 use crate::ir::{Access, Action, BufferId, Hold, Label, Mode, NodeId, Space};
 use crate::region::Region;
+use crate::sync::{Condvar, Mutex};
 
 struct Home {
     handle: Arc<Handle>,

@@ -224,6 +224,7 @@ impl Backend for Cpu {
             batching: Batching::Sequences,
             streams: self.pool_streams,
             gpu: None,
+            family: 0,
             checks_races: false,
         }
     }

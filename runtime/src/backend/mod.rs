@@ -37,6 +37,8 @@ pub(crate) struct Properties {
     pub(crate) streams: usize,
     /// The ordinal of a real GPU.
     pub(crate) gpu: Option<usize>,
+    /// Equal for devices that can use each other's pinned memory and copy from each other.
+    pub(crate) family: usize,
     /// Whether launches must come with their [`Footprint`]s.
     pub(crate) checks_races: bool,
 }
@@ -104,7 +106,8 @@ impl From<Fault> for Failure {
     }
 }
 
-/// A copy between device memory and pinned memory, or within device memory.
+/// A copy between device memory and pinned memory, or into device memory from that of any device of
+/// its family.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Transfer {
     pub(crate) from: Space,
@@ -141,6 +144,14 @@ pub(crate) trait Backend: Send {
     /// The same for a foreign kernel or a kind of native command. The CPU gets none.
     fn load_foreign(&mut self, _id: KernelId, foreign: &Foreign) -> Result<Interface> {
         Ok(Interface::declared(foreign))
+    }
+
+    /// Tells a GPU of another that it may copy from, by its ordinal.
+    fn meet(&mut self, _peer: usize) {}
+
+    /// The device memory that could be allocated now.
+    fn free_memory(&mut self) -> usize {
+        usize::MAX
     }
 
     /// Device memory, or pinned host memory, aligned to 256 bytes.

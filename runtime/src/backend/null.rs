@@ -23,6 +23,7 @@ impl Backend for Null {
             batching: Batching::MergedAndGraphs,
             streams: 8,
             gpu: None,
+            family: 2,
             checks_races: false,
         }
     }

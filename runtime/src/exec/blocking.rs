@@ -8,14 +8,13 @@
 use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
-
-use parking_lot::Mutex;
 
 use super::workers;
 use crate::error::{ErrorKind, Result};
 use crate::ir::Hold;
+use crate::sync::{AtomicU64, Mutex, thread_local};
 
 /// A cycle can also close while its threads sleep, such as when a task turns out to need memory.
 const FIRST_RECHECK: Duration = Duration::from_millis(20);

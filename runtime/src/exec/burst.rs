@@ -3,11 +3,12 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::Shared;
 use super::front::{Front, FrontGuard};
 use crate::lower::Flush;
+use crate::sync::Instant;
 
 /// Submissions that follow each other within this time are a burst.
 const BURST_GAP: Duration = Duration::from_micros(10);

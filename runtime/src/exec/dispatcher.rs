@@ -3,14 +3,13 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
-use std::time::{Duration, Instant};
-
-use crossbeam::sync::Parker;
+use std::time::Duration;
 
 use super::shared::BRIEF_SPIN;
 use super::{Shared, exit};
 use crate::ir::Space;
 use crate::lower::{Flush, MAX_GRAPH_NODES};
+use crate::sync::{Instant, Parker, spin_loop};
 
 /// Between looks at the submitters' counter. Each look costs them a cache miss.
 const GLANCE: Duration = Duration::from_micros(4);
@@ -58,7 +57,7 @@ pub(super) fn run(shared: &Arc<Shared>, parker: &Parker) {
 pub(super) fn pause(duration: Duration) {
     let start = Instant::now();
     while start.elapsed() < duration {
-        std::hint::spin_loop();
+        spin_loop();
     }
 }
 

@@ -3,9 +3,8 @@
 use std::any::TypeId;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use parking_lot::MutexGuard;
 use rustc_hash::FxHashMap;
 
 use super::burst::Pace;
@@ -21,6 +20,7 @@ use crate::ir::{
 };
 use crate::kernel::abi::KernelDef;
 use crate::lower::Flush;
+use crate::sync::{Instant, MutexGuard, spin_loop};
 
 /// Tasks that may wait for the engine before `submit` holds back.
 const INBOX_TASKS: usize = 1024;
@@ -282,7 +282,7 @@ impl Shared {
                 while self.signals.taken.load(Ordering::Relaxed) == taken
                     && start.elapsed() < PATIENT_SPIN
                 {
-                    std::hint::spin_loop();
+                    spin_loop();
                 }
             });
         }

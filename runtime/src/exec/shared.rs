@@ -1,14 +1,11 @@
 //! The state that a runtime's handles and threads share, and its life cycle.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytemuck::Pod;
-use crossbeam::queue::SegQueue;
-use crossbeam::sync::{Parker, Unparker};
 use crossbeam::utils::CachePadded;
-use parking_lot::{Condvar, Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 
 use super::engine::{Completion, Engine};
@@ -22,6 +19,10 @@ use crate::error::{Error, Result};
 use crate::ir::{Access, Action, Fence, Label, NodeId, QueueId, Space};
 use crate::lower::{Batching, Flush};
 use crate::plan::RecordedLaunch;
+use crate::sync::{
+    AtomicBool, AtomicU64, AtomicUsize, Condvar, Mutex, MutexGuard, Parker, SegQueue, Unparker,
+    thread,
+};
 use crate::trace::Recorder;
 
 pub(crate) struct Config {
@@ -224,7 +225,7 @@ impl Handle {
             }
         }))?;
         let properties = backend.properties();
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let cores = thread::available_parallelism().map_or(1, usize::from);
         let shared = Arc::new(Shared {
             front: CachePadded::new(Mutex::new(Front::new())),
             inbox_taken: Condvar::new(),
@@ -246,7 +247,7 @@ impl Handle {
         });
         exit::register(&shared);
         let dispatched = shared.clone();
-        std::thread::Builder::new()
+        thread::Builder::new()
             .name("anabranch-dispatch".into())
             .spawn(move || dispatcher::run(&dispatched, &parker))
             .map_err(|error| Error::io("start the dispatcher thread", &error))?;

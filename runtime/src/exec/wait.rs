@@ -4,13 +4,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::shared::BRIEF_SPIN;
 use super::{Blocker, Shared, Status, block};
 use crate::error::{ErrorKind, Result};
 use crate::ir::{Hold, NodeId};
 use crate::lower::Flush;
+use crate::sync::{Instant, spin_loop};
 
 /// Sleeping adds about 100 µs, which is then a small share of the wait.
 const PATIENT_SPIN: Duration = Duration::from_millis(5);
@@ -95,7 +96,7 @@ impl Shared {
             drop(engine);
             let mut attempts = 0;
             engine = loop {
-                (0..4).for_each(|_| std::hint::spin_loop());
+                (0..4).for_each(|_| spin_loop());
                 attempts += 1;
                 match self.engine.try_lock() {
                     Some(engine) => break engine,

@@ -5,13 +5,11 @@
 
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
-use std::time::Instant;
-
-use parking_lot::Mutex;
 
 use super::shared::BRIEF_SPIN;
 use super::{Status, Ticket};
 use crate::ir::{Action, Label};
+use crate::sync::{Instant, Mutex};
 
 /// Watches one ticket.
 #[derive(Default)]

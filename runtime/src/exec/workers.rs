@@ -7,13 +7,14 @@
 use std::cell::OnceCell;
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
-
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use super::shared::BRIEF_SPIN;
 use crate::error::{ErrorKind, Result};
+use crate::sync::{
+    AtomicBool, Condvar, Instant, Mutex, MutexGuard, spin_loop, thread, thread_local,
+};
 
 const MIN_RUNNING: usize = 4;
 const MAX_THREADS: usize = 1024;
@@ -95,7 +96,7 @@ impl Pool {
         } else if state.threads < MAX_THREADS {
             let pool = self.clone();
             // If the system has no thread to spare, the job waits for one that exists.
-            if std::thread::Builder::new()
+            if thread::Builder::new()
                 .name("anabranch-host".into())
                 .spawn(move || pool.work())
                 .is_ok()
@@ -144,7 +145,7 @@ impl Pool {
         MutexGuard::unlocked(state, || {
             let start = Instant::now();
             while !self.has_jobs.load(Ordering::Relaxed) && start.elapsed() < BRIEF_SPIN {
-                std::hint::spin_loop();
+                spin_loop();
             }
         });
         state.spinning = false;

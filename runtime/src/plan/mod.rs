@@ -133,7 +133,7 @@ impl Planner {
                 self.plan_on_device(task, accesses, None, deps)
             }
             // The host worker itself zeroes what a host task discards.
-            Action::HostTask(_) | Action::Guard(_, Space::Host) => {
+            Action::HostTask(_) | Action::Exchange(_) | Action::Guard(_, Space::Host) => {
                 for access in accesses {
                     if access.mode.reads() {
                         self.fetch(access, Space::Host, deps);

@@ -87,7 +87,7 @@ impl Recorder {
                 Action::Launch(_) if id.is_inserted() => StepKind::Chunk,
                 Action::Launch(_) | Action::Replay(_) => StepKind::Kernel,
                 Action::Prefetch => StepKind::Empty,
-                Action::HostTask(_) => StepKind::HostTask,
+                Action::HostTask(_) | Action::Exchange(_) => StepKind::HostTask,
                 Action::Guard(..) => StepKind::Guard,
                 Action::Refuse(_) => StepKind::Refused,
                 Action::Copy(route) if !id.is_inserted() || route.from == route.into => {

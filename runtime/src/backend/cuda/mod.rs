@@ -173,6 +173,7 @@ impl Backend for Cuda {
             batching: Batching::MergedAndGraphs,
             streams: self.streams.len() - SPECIAL_STREAMS,
             gpu: Some(self.ordinal),
+            family: 1,
             checks_races: false,
         }
     }

@@ -226,6 +226,7 @@ impl Backend for Machine {
             batching: Batching::MergedAndGraphs,
             streams: self.simulator.streams,
             gpu: None,
+            family: Arc::as_ptr(&self.simulator.controls).addr(),
             checks_races: true,
         }
     }

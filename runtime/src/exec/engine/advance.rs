@@ -149,7 +149,7 @@ impl Engine {
                 work.action = Action::Copy(self.aim(id, route));
                 true
             }
-            Action::HostTask(_) | Action::Guard(..) => false,
+            Action::HostTask(_) | Action::Exchange(_) | Action::Guard(..) => false,
             Action::Release => {
                 self.memory.begin_release(self.nodes[id].header.accesses[0].buffer);
                 return true;
@@ -179,7 +179,8 @@ impl Engine {
             Ok(false) => return false,
             Err(error) => {
                 self.memory.stop_waiting(id, &mut self.woken);
-                discard(shared, std::mem::replace(&mut work.action, Action::Refuse(error)));
+                let refusal = Action::Refuse(error.clone());
+                discard(shared, std::mem::replace(&mut work.action, refusal), &error);
                 return true;
             }
         }
@@ -272,7 +273,7 @@ impl Engine {
                 );
             }
             Action::CopyTo(_) | Action::Copy(_) => return self.start_copy(shared, id, state),
-            Action::HostTask(_) | Action::Guard(..) => {
+            Action::HostTask(_) | Action::Exchange(_) | Action::Guard(..) => {
                 return self.start_on_host(shared, id, state.work.action);
             }
             Action::Fence(fence) if self.queues.holds_back(*fence, id) => {
@@ -312,12 +313,16 @@ impl Engine {
         let node = &mut self.nodes[id];
         // A kernel or copy before it may have failed since it was planned.
         let failure = self.poison.cause(&node.header.accesses).or(node.failure.clone());
+        if let Some(cause) = failure {
+            discard(shared, action, &cause);
+            return self.retire(id, Some(cause));
+        }
         match action {
-            Action::Guard(hold, _) if failure.is_none() => {
+            Action::Guard(hold, _) => {
                 node.stage = Stage::Guarding(hold);
                 wake(&mut node.waiters, &mut self.woken);
             }
-            Action::HostTask(job) if failure.is_none() => {
+            Action::HostTask(job) => {
                 let hold = Hold::fresh();
                 (node.stage, node.touched) = (Stage::Running(hold), Touched::Everything);
                 let discarded = node
@@ -337,10 +342,14 @@ impl Engine {
                     runtime.complete(Completion::Finished(id, failure));
                 });
             }
-            action => {
-                discard(shared, action);
-                self.retire(id, failure);
+            Action::Exchange(exchange) => {
+                (node.stage, node.touched) = (Stage::Running(Hold::fresh()), Touched::Everything);
+                let runtime = shared.clone();
+                exchange.start(Box::new(move |outcome| {
+                    runtime.complete(Completion::Finished(id, outcome.err()));
+                }));
             }
+            _ => unreachable!("nothing else starts on the host"),
         }
     }
 }
@@ -374,12 +383,15 @@ fn run_host_task(hold: Hold, discarded: SmallVec<[Span; 1]>, job: HostJob) -> Op
 }
 
 /// Drops an action that will not run. A closure's destructor is user code, so a worker runs it.
-fn discard(shared: &Shared, action: Action) {
-    if let Action::HostTask(_)
-    | Action::Replay(_)
-    | Action::Launch(Launch { closures: Some(_), .. }) = action
-    {
-        shared.workers.run(move || drop_quietly(action));
+fn discard(shared: &Shared, action: Action, cause: &Error) {
+    match action {
+        Action::Exchange(exchange) => exchange.abandon(cause),
+        Action::HostTask(_)
+        | Action::Replay(_)
+        | Action::Launch(Launch { closures: Some(_), .. }) => {
+            shared.workers.run(move || drop_quietly(action));
+        }
+        _ => {}
     }
 }
 

@@ -356,7 +356,7 @@ impl Engine {
             self.nodes.iter().filter_map(|(_, node)| Some(&node.parked.as_ref()?.work.action));
         for action in parked.chain(unadmitted) {
             match action {
-                Action::HostTask(_) => abandoned += 1,
+                Action::HostTask(_) | Action::Exchange(_) => abandoned += 1,
                 Action::Refuse(error)
                     if !error.was_seen() && !errors.iter().any(|listed| listed.is(error)) =>
                 {

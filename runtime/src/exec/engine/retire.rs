@@ -156,6 +156,7 @@ impl Engine {
                     self.settle_discarding_guard(id);
                 }
             }
+            Owner::Eviction => {}
             Owner::Task(task) => {
                 let fill = self.fills.remove(id);
                 self.device.profiles.pass_on(id, task, fill.is_some());
