@@ -48,7 +48,7 @@ pub use api::{
 };
 pub use api::{Scope, Tiles, Token, scope};
 pub use backend::cuda::{LaunchConfig, LentSlice, NativeStream, cudarc, load_cuda_library};
-pub use backend::sim::{SimulatedCall, Simulator, Stall};
+pub use backend::sim::{CostModel, SimulatedCall, SimulatedLaunch, Simulator, Stall};
 pub use bytemuck::{self, Pod, Zeroable};
 pub use error::{Error, ErrorKind, Result};
 pub use exec::{Counters, Profile, Status};

@@ -63,6 +63,10 @@ impl Job {
         })
     }
 
+    pub(super) fn is_zeroing(&self) -> bool {
+        matches!(self.work, Work::Zero(_))
+    }
+
     /// # Safety
     /// The contract of the call that enqueued it must hold.
     pub(super) unsafe fn run(&self) -> Option<Failure> {

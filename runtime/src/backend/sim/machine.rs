@@ -1,232 +1,119 @@
-//! The simulated device's streams, and its answers to the back-end calls.
+//! A simulated device's answers to the back-end calls.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
+use parking_lot::MutexGuard;
 use rustc_hash::FxHashMap;
 
+use super::gpu::{Operation, Record};
 use super::graph::Graph;
 use super::job::{Code, Job, Order};
-use super::races::{Actor, Clock, Races, join};
+use super::races::Home;
+use super::timeline::Booking;
+use super::world::{Lane, World};
 use super::{SimulatedCall, Simulator};
 use crate::api::DeviceInfo;
 use crate::backend::{
-    Backend, Call, EventId, Expected, Failure, Footprint, GraphNode, Kernel, MAX_STREAMS,
-    Properties, Transfer, host_memory,
+    Backend, Call, EventId, Expected, Failure, GraphNode, Kernel, Properties, Transfer,
 };
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{ErrorKind, Result};
 use crate::foreign::{Foreign, Interface};
 use crate::ir::{KernelId, Space};
 use crate::lower::{Batching, GraphId, Nanos, Origin};
 use crate::region::Span;
 
-/// What fresh memory holds, so that reading it too early shows.
-const GARBAGE: u8 = 0xA5;
-
-enum Operation {
-    /// In the order drawn for them, and with what to add to their serials.
-    Jobs(Vec<Arc<Job>>, u32),
-    Copy {
-        destination: Span,
-        source: Span,
-    },
-    Stamp(EventId),
-    Wait {
-        stream: usize,
-        operations: u64,
-    },
+/// Which of a world's devices this is.
+struct Handle {
+    simulator: Simulator,
+    device: usize,
 }
 
-#[derive(Default)]
-struct Stream {
-    queue: VecDeque<Operation>,
-    clock: Clock,
-    finished: u64,
-    /// The modelled duration of all that was enqueued.
-    nanos: Nanos,
-}
+impl Handle {
+    fn begin(&self, call: SimulatedCall) -> Result<MutexGuard<'_, World>> {
+        let mut world = self.simulator.world.lock();
+        world.begin(self.device, call).map(|()| world)
+    }
 
-#[derive(Clone, Copy)]
-struct Record {
-    stream: usize,
-    clock: Clock,
-    nanos: Nanos,
+    fn lane(&self, stream: usize) -> Lane {
+        Lane { device: self.device, stream }
+    }
+
+    fn home(&self, space: Space) -> Home {
+        if space == Space::Host { Home::Pinned } else { Home::Device(self.device) }
+    }
 }
 
 pub(super) struct Machine {
-    simulator: Simulator,
+    handle: Handle,
     rng: fastrand::Rng,
     kernels: Vec<Code>,
-    streams: [Stream; MAX_STREAMS],
+    /// An event's id has its device above its index here.
     events: Vec<Option<Record>>,
-    /// When each timed event was last reached.
-    stamps: FxHashMap<u64, Instant>,
     /// With the last launch of each, since launches of one graph take turns.
     graphs: FxHashMap<GraphId, (Graph, Option<Record>)>,
     last_native_graph: Option<Record>,
-    faults: FxHashMap<u32, Failure>,
-    races: Races,
-    lost: Option<Error>,
+    /// Of its own memory.
+    allocated: usize,
 }
 
 impl Machine {
     pub(super) fn new(simulator: Simulator) -> Self {
+        let device = simulator.world.lock().add_device();
         Self {
-            rng: fastrand::Rng::with_seed(simulator.seed),
-            simulator,
+            rng: fastrand::Rng::with_seed(simulator.seed ^ ((device as u64) << 48)),
+            handle: Handle { simulator, device },
             kernels: Vec::new(),
-            streams: Default::default(),
             events: Vec::new(),
-            stamps: FxHashMap::default(),
             graphs: FxHashMap::default(),
             last_native_graph: None,
-            faults: FxHashMap::default(),
-            races: Races::default(),
-            lost: None,
+            allocated: 0,
         }
     }
 
-    /// Fails if the context is lost or a failure was ordered for this call.
-    fn begin(&mut self, call: SimulatedCall) -> Result<()> {
-        self.lost.clone().map_or(Ok(()), Err)?;
-        let mut controls = self.simulator.controls.lock();
-        let due = controls.failures.extract_if(.., |(kind, successes)| {
-            *kind == call && successes.checked_sub(1).map(|left| *successes = left).is_none()
-        });
-        match due.count() {
-            0 => Ok(()),
-            _ => Err(ErrorKind::Device {
-                call: "a simulated call",
-                message: format!("injected failure of {call:?}"),
-            }
-            .into()),
-        }
+    fn available(&self) -> Option<usize> {
+        self.handle.simulator.memory.map(|capacity| capacity - self.allocated)
     }
 
-    fn check<T>(&mut self, verdict: Result<T, String>) -> Result<T> {
-        verdict.map_err(|cause| {
-            self.simulator.controls.lock().violations.push(cause.clone());
-            self.lost.insert(ErrorKind::DeviceLost { cause }.into()).clone()
-        })
+    fn index_of(&self, world: &mut World, EventId(id): EventId) -> Result<usize> {
+        let device = self.handle.device;
+        world.require(device, id >> 32 == device as u64, "an event of another device was used")?;
+        Ok(id as u32 as usize)
     }
 
-    fn is_stalled(&self, job: &Job) -> bool {
-        self.simulator.controls.lock().stalled.contains(&job.name)
+    fn recorded(&self, world: &mut World, event: EventId) -> Result<Record> {
+        let record = self.events[self.index_of(world, event)?];
+        let misuse = || "an event was used before it was recorded".into();
+        world.check(self.handle.device, record.ok_or_else(misuse))
     }
 
-    fn now(&self, stream: usize) -> Record {
-        Record { stream, clock: self.streams[stream].clock, nanos: self.streams[stream].nanos }
+    /// When a timed event was reached, and its place in a stream.
+    fn stamp(&self, world: &mut World, event: EventId) -> Result<(Instant, Record)> {
+        let (index, record) = (self.index_of(world, event)?, self.recorded(world, event)?);
+        let stamp = world.gpus[self.handle.device].stamps.get(&index).copied();
+        let misuse = || "an event without a time was asked for one".into();
+        Ok((world.check(self.handle.device, stamp.ok_or_else(misuse))?, record))
     }
+}
 
-    fn enqueue(&mut self, stream: usize, operation: Operation) {
-        let state = &mut self.streams[stream];
-        state.clock[stream] += 1;
-        state.queue.push_back(operation);
-    }
-
-    fn wait_for(&mut self, stream: usize, record: Record) {
-        self.enqueue(
-            stream,
-            Operation::Wait { stream: record.stream, operations: record.clock[record.stream] },
-        );
-        join(&mut self.streams[stream].clock, &record.clock);
-    }
-
-    /// Checks an access by the operation that is about to be enqueued.
-    fn access(
-        &mut self,
-        stream: usize,
-        name: &'static str,
-        member: usize,
-        footprint: Footprint,
-        follows: impl Fn(usize) -> bool,
-    ) -> Result<()> {
-        let clock = &self.streams[stream].clock;
-        let verdict = self.races.access(
-            Actor { name, stream, operation: clock[stream] + 1, member },
-            footprint,
-            clock,
-            follows,
-        );
-        self.check(verdict)
-    }
-
-    fn enqueue_jobs(
-        &mut self,
-        stream: usize,
-        jobs: &[Arc<Job>],
-        order: &Order,
-        first_serial: u32,
-    ) -> Result<()> {
-        let mut timed: Vec<(u64, Arc<Job>)> = Vec::new();
-        for (member, job) in jobs.iter().enumerate() {
-            let follows = |other: usize| order.ancestors[member].contains(other);
-            for &footprint in &job.footprints {
-                self.access(stream, job.name, member, footprint, follows)?;
-            }
-            self.streams[stream].nanos +=
-                if self.is_stalled(job) { 1_000_000_000 } else { 4_000 + job.items as Nanos / 100 };
-            // A random time after each predecessor's gives a random order that respects the edges.
-            let ready = order.direct[member].iter().map(|&other| timed[other].0).max().unwrap_or(0);
-            timed.push((ready + self.rng.u64(1..1000), job.clone()));
-        }
-        timed.sort_by_key(|&(time, _)| time);
-        let jobs = timed.into_iter().map(|(_, job)| job).collect();
-        self.enqueue(stream, Operation::Jobs(jobs, first_serial));
-        Ok(())
-    }
-
-    fn require(&mut self, holds: bool, violation: &str) -> Result<()> {
-        self.check(if holds { Ok(()) } else { Err(violation.into()) })
-    }
-
-    /// Runs the next operation of a random stream that has one ready.
-    fn step(&mut self) {
-        let is_ready = |stream: &usize| match self.streams[*stream].queue.front() {
-            Some(Operation::Wait { stream, operations }) => {
-                self.streams[*stream].finished >= *operations
-            }
-            Some(Operation::Jobs(jobs, _)) => !jobs.iter().any(|job| self.is_stalled(job)),
-            operation => operation.is_some(),
-        };
-        let ready: Vec<usize> = (0..MAX_STREAMS).filter(is_ready).collect();
-        let Some(stream) = self.rng.choice(ready) else { return };
-        // SAFETY: the enqueuing call's contract holds until the operation has finished.
-        unsafe {
-            match self.streams[stream].queue.pop_front() {
-                Some(Operation::Jobs(jobs, first_serial)) => {
-                    for job in jobs {
-                        self.faults
-                            .extend(job.run().map(|fault| (first_serial + job.serial, fault)));
-                    }
-                }
-                Some(Operation::Stamp(event)) => drop(self.stamps.insert(event.0, Instant::now())),
-                Some(Operation::Copy { destination, source }) => destination.copy_from(&source),
-
-                _ => {}
-            }
-        }
-        self.streams[stream].finished += 1;
-    }
-
-    fn recorded(&mut self, event: EventId) -> Result<Record> {
-        let record = self.events[event.0 as usize];
-        self.require(record.is_some(), "an event was used before it was recorded")?;
-        Ok(record.expect("it was just checked"))
+impl Drop for Machine {
+    fn drop(&mut self) {
+        self.handle.simulator.world.lock().lose(self.handle.device, "it was closed".into());
     }
 }
 
 impl Backend for Machine {
     fn properties(&self) -> Properties {
+        let (simulator, mut info) = (&self.handle.simulator, DeviceInfo::simulated());
+        info.memory_bytes = simulator.memory.unwrap_or(info.memory_bytes);
         Properties {
-            info: DeviceInfo::simulated(),
+            info,
             max_priority: 5,
             compute: Space::Device,
             batching: Batching::MergedAndGraphs,
-            streams: self.simulator.streams,
+            streams: simulator.streams,
             gpu: None,
-            family: Arc::as_ptr(&self.simulator.controls).addr(),
+            family: Arc::as_ptr(&simulator.world).addr(),
             checks_races: true,
         }
     }
@@ -234,114 +121,118 @@ impl Backend for Machine {
     fn load(&mut self, _: KernelId, kernel: &Kernel) -> Result<()> {
         let can_fault = kernel.translation.can_fault;
         self.kernels.push(Code { def: Some(kernel.def), origin: Origin::Language, can_fault });
-        self.begin(SimulatedCall::Load)
+        self.handle.begin(SimulatedCall::Load).map(drop)
     }
 
     /// A CPU form can fail whether or not it has a status.
     fn load_foreign(&mut self, _: KernelId, foreign: &Foreign) -> Result<Interface> {
         self.kernels.push(Code { def: None, origin: foreign.origin(), can_fault: true });
-        self.begin(SimulatedCall::Load)?;
+        self.handle.begin(SimulatedCall::Load).map(drop)?;
         Ok(Interface { can_fault: true, ..Interface::declared(foreign) })
     }
 
-    fn allocate(&mut self, _: Space, bytes: usize) -> Result<u64> {
-        self.begin(SimulatedCall::Allocate)?;
-        let address = host_memory::allocate(bytes)?;
-        // SAFETY: the block was just allocated with this size.
-        unsafe { std::ptr::write_bytes(address as *mut u8, GARBAGE, bytes) };
-        self.races.allocate(address, bytes);
-        self.simulator.controls.lock().live_bytes += bytes;
+    fn free_memory(&mut self) -> usize {
+        self.available().unwrap_or(usize::MAX)
+    }
+
+    fn allocate(&mut self, space: Space, bytes: usize) -> Result<u64> {
+        let mut world = self.handle.begin(SimulatedCall::Allocate)?;
+        let own = if space == Space::Host { 0 } else { bytes };
+        if let Some(available) = self.available().filter(|&available| available < own) {
+            return Err(
+                ErrorKind::OutOfMemory { memory: "device", requested: own, available }.into()
+            );
+        }
+        let address = world.allocate(self.handle.device, self.handle.home(space), bytes)?;
+        self.allocated += own;
         Ok(address)
     }
 
-    unsafe fn free(&mut self, _: Space, address: u64, bytes: usize) {
-        let verdict = self.races.free(address);
-        // Work on a lost device never runs, so it cannot touch the block.
-        if self.lost.is_none() {
-            let _ = self.check(verdict);
+    unsafe fn free(&mut self, space: Space, address: u64, bytes: usize) {
+        let Handle { simulator, device } = &self.handle;
+        // SAFETY: the caller promises that the block is unused.
+        unsafe { simulator.world.lock().free(*device, self.handle.home(space), address, bytes) };
+        if space != Space::Host {
+            self.allocated = self.allocated.saturating_sub(bytes);
         }
-        self.simulator.controls.lock().live_bytes -= bytes;
-        // SAFETY: the contracts are the same.
-        unsafe { host_memory::free(address, bytes) }
     }
 
-    unsafe fn launch(&mut self, stream: usize, calls: &[Call<'_>], _: Expected) -> Result<()> {
-        self.begin(if calls.len() == 1 {
-            SimulatedCall::Launch
-        } else {
-            SimulatedCall::MergedLaunch
-        })?;
+    unsafe fn launch(
+        &mut self,
+        stream: usize,
+        calls: &[Call<'_>],
+        expected: Expected,
+    ) -> Result<()> {
+        let kind =
+            if calls.len() == 1 { SimulatedCall::Launch } else { SimulatedCall::MergedLaunch };
+        let (mut world, lane) = (self.handle.begin(kind)?, self.handle.lane(stream));
         let (code, mut order) = (self.kernels[calls[0].kernel.index()], Order::default());
-        self.require(
+        world.require(
+            lane.device,
             calls[1..].iter().all(|call| code.def.is_some() && call.kernel == calls[0].kernel),
             "a merged launch mixes kernels",
         )?;
         calls.iter().for_each(|call| order.push(0..call.after.into()));
         let jobs: Vec<_> = calls.iter().map(|call| Job::launch(code, call)).collect();
-        self.enqueue_jobs(stream, &jobs, &order, 0)
+        world.enqueue_jobs(lane, (&jobs, &order), 0, expected.priority, &mut self.rng)
     }
 
-    unsafe fn copy(
-        &mut self,
-        stream: usize,
-        Transfer { destination, source, .. }: Transfer,
-    ) -> Result<()> {
-        self.begin(SimulatedCall::Copy)?;
-        for (span, writes) in [(source, false), (destination, true)] {
-            self.access(stream, "a transfer", 0, Footprint { span, writes }, |_| false)?;
-        }
-        self.enqueue(stream, Operation::Copy { destination, source });
-        Ok(())
+    unsafe fn copy(&mut self, stream: usize, transfer: Transfer) -> Result<()> {
+        self.handle.begin(SimulatedCall::Copy)?.enqueue_copy(self.handle.lane(stream), transfer)
     }
 
     unsafe fn zero(&mut self, stream: usize, span: Span) -> Result<()> {
-        self.begin(SimulatedCall::Copy)?;
-        let mut order = Order::default();
+        let (mut world, mut order) = (self.handle.begin(SimulatedCall::Copy)?, Order::default());
         order.push([]);
-        self.enqueue_jobs(stream, &[Job::zero(span)], &order, 0)
+        let lane = self.handle.lane(stream);
+        world.enqueue_jobs(lane, (&[Job::zero(span)], &order), 0, 0, &mut self.rng)
     }
 
     fn create_event(&mut self, timed: bool) -> Result<EventId> {
-        self.stamps.extend(timed.then(|| (self.events.len() as u64, Instant::now())));
+        let mut world = self.handle.begin(SimulatedCall::CreateEvent)?;
+        let (device, index) = (self.handle.device, self.events.len());
+        world.gpus[device].stamps.extend(timed.then(|| (index, Instant::now())));
         self.events.push(None);
-        Ok(EventId(self.events.len() as u64 - 1))
+        Ok(EventId((device as u64) << 32 | index as u64))
     }
 
     fn record(&mut self, stream: usize, event: EventId) -> Result<()> {
-        if self.stamps.contains_key(&event.0) {
-            self.enqueue(stream, Operation::Stamp(event));
+        let (mut world, lane) =
+            (self.handle.begin(SimulatedCall::Record)?, self.handle.lane(stream));
+        let index = self.index_of(&mut world, event)?;
+        if world.gpus[lane.device].stamps.contains_key(&index) {
+            world.enqueue(lane, Operation::Stamp(index), Booking::default());
         }
-        self.events[event.0 as usize] = Some(self.now(stream));
+        self.events[index] = Some(world.gpus[lane.device].tail(stream));
         Ok(())
     }
 
     fn wait(&mut self, stream: usize, event: EventId) -> Result<()> {
-        self.recorded(event).map(|record| self.wait_for(stream, record))
+        let mut world = self.handle.begin(SimulatedCall::Wait)?;
+        self.recorded(&mut world, event).map(|record| world.wait(self.handle.lane(stream), record))
     }
 
     fn query(&mut self, event: EventId) -> Result<bool> {
-        self.begin(SimulatedCall::Query)?;
-        let record = self.recorded(event)?;
-        for _ in 0..self.rng.u32(0..4) {
-            self.step();
-        }
-        let finished = self.streams[record.stream].finished >= record.clock[record.stream];
-        if finished {
-            join(&mut self.races.host, &record.clock);
-        }
-        Ok(finished)
+        let mut world = self.handle.begin(SimulatedCall::Query)?;
+        let record = self.recorded(&mut world, event)?;
+        Ok(world.poll(self.handle.device, record, &mut self.rng))
     }
 
     fn elapsed(&mut self, start: EventId, end: EventId) -> Result<Nanos> {
-        Ok(self.recorded(end)?.nanos - self.recorded(start)?.nanos)
+        let mut world = self.handle.begin(SimulatedCall::Timing)?;
+        let (start, end) = (self.stamp(&mut world, start)?, self.stamp(&mut world, end)?);
+        Ok(match world.timeline {
+            Some(_) => (end.0 - start.0).as_nanos() as Nanos,
+            None => end.1.nanos - start.1.nanos,
+        })
     }
 
     fn reached_at(&mut self, event: EventId) -> Result<Instant> {
-        Ok(self.stamps[&event.0])
+        Ok(self.stamp(&mut *self.handle.begin(SimulatedCall::Timing)?, event)?.0)
     }
 
     fn take_fault(&mut self, _: usize, serial: u32) -> Option<Failure> {
-        self.faults.remove(&serial)
+        self.handle.simulator.world.lock().gpus[self.handle.device].faults.remove(&serial)
     }
 
     fn build_graph(
@@ -350,8 +241,8 @@ impl Backend for Machine {
         nodes: &[GraphNode<'_>],
         edges: &[(u32, u32)],
     ) -> Result<()> {
-        self.begin(SimulatedCall::BuildGraph)?;
-        let graph = self.check(Graph::build(&self.kernels, nodes, edges))?;
+        let mut world = self.handle.begin(SimulatedCall::BuildGraph)?;
+        let graph = world.check(self.handle.device, Graph::build(&self.kernels, nodes, edges))?;
         self.graphs.insert(id, (graph, None));
         Ok(())
     }
@@ -363,27 +254,23 @@ impl Backend for Machine {
         patches: &[Call<'_>],
         first_serial: u32,
     ) -> Result<()> {
-        self.begin(SimulatedCall::LaunchGraph)?;
-        let (mut graph, last_launch) =
-            self.graphs.remove(&id).ok_or_else(crate::backend::no_graph)?;
+        let mut world = self.handle.begin(SimulatedCall::LaunchGraph)?;
+        let lane @ Lane { device, .. } = self.handle.lane(stream);
+        let (graph, last_launch) = self.graphs.get_mut(&id).ok_or_else(crate::backend::no_graph)?;
         if !patches.is_empty() {
-            self.check(graph.patch(&self.kernels, patches))?;
+            world.check(device, graph.patch(&self.kernels, patches))?;
         }
-        if let Some(Record { stream: other, clock, .. }) =
-            self.last_native_graph.filter(|_| graph.has_native)
-        {
-            let known = self.streams[stream].clock[other].max(self.races.host[other]);
-            self.require(known >= clock[other], "two graphs may use the lanes' state at once")?;
+        if let Some(other) = self.last_native_graph.filter(|_| graph.has_native) {
+            let clocks = [&world.gpus[device].streams[stream].clock, &world.races.host[device]];
+            let follows = clocks.iter().any(|clock| clock[other.stream] >= other.operations());
+            world.require(device, follows, "two graphs may use the lanes' state at once")?;
         }
-        if let Some(Record { stream: other, clock, .. }) = last_launch {
-            // Only the execution waits: the scheduler must not rely on it for its order.
-            self.enqueue(stream, Operation::Wait { stream: other, operations: clock[other] });
-        }
-        self.enqueue_jobs(stream, &graph.jobs, &graph.order, first_serial)?;
+        last_launch.iter().for_each(|&last| world.delay(lane, last));
+        world.enqueue_jobs(lane, (&graph.jobs, &graph.order), first_serial, 0, &mut self.rng)?;
+        *last_launch = Some(world.gpus[device].tail(stream));
         if graph.has_native {
-            self.last_native_graph = Some(self.now(stream));
+            self.last_native_graph = *last_launch;
         }
-        self.graphs.insert(id, (graph, Some(self.now(stream))));
         Ok(())
     }
 
