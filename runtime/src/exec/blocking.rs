@@ -11,6 +11,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use rustc_hash::FxHashSet;
+
 use super::workers;
 use crate::error::{ErrorKind, Result};
 use crate::ir::Hold;
@@ -27,14 +29,14 @@ pub(crate) trait Blocker: Send + Sync {
 }
 
 struct Sleeper {
-    holds: Vec<Hold>,
+    holds: FxHashSet<Hold>,
     blocker: Arc<dyn Blocker>,
 }
 
 static SLEEPERS: Mutex<Vec<Sleeper>> = Mutex::new(Vec::new());
 
 thread_local! {
-    static HELD: RefCell<Vec<Hold>> = const { RefCell::new(Vec::new()) };
+    static HELD: RefCell<FxHashSet<Hold>> = RefCell::default();
     static INSISTS: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -54,23 +56,23 @@ pub(crate) struct Holding {
 impl Holding {
     pub(crate) fn new(hold: Hold) -> Self {
         // The list is gone only while the thread's destructors run.
-        let _ = HELD.try_with(|held| held.borrow_mut().push(hold));
+        let _ = HELD.try_with(|held| held.borrow_mut().insert(hold));
         Self { hold, not_send: PhantomData }
     }
 }
 
 impl Drop for Holding {
     fn drop(&mut self) {
-        let _ = HELD.try_with(|held| held.borrow_mut().retain(|&hold| hold != self.hold));
+        let _ = HELD.try_with(|held| held.borrow_mut().remove(&self.hold));
     }
 }
 
 /// Runs waits that must not be given up. Another wait of a cycle gets the error instead, so every
 /// cycle must have one that does not insist.
 pub(super) fn insist<R>(wait: impl FnOnce() -> R) -> R {
-    INSISTS.set(true);
+    INSISTS.with(|insists| insists.set(true));
     let outcome = wait();
-    INSISTS.set(false);
+    INSISTS.with(|insists| insists.set(false));
     outcome
 }
 
@@ -80,14 +82,14 @@ pub(crate) fn block(
     mut sleep: impl FnMut(Option<Duration>) -> bool,
 ) -> Result<()> {
     let holds = HELD.try_with(|held| held.borrow().clone()).unwrap_or_default();
-    let Some(&key) = holds.first() else {
+    let Some(&key) = holds.iter().next() else {
         while !sleep(None) {}
         return Ok(());
     };
-    let insists = INSISTS.get();
+    let insists = INSISTS.with(Cell::get);
     let _replacement =
         workers::stand_aside().or_else(|error| if insists { Ok(None) } else { Err(error) })?;
-    let is_mine = |sleeper: &Sleeper| sleeper.holds[0] == key;
+    let is_mine = |sleeper: &Sleeper| sleeper.holds.contains(&key);
     SLEEPERS.lock().push(Sleeper { holds, blocker });
     let (mut timeout, mut woken) = (FIRST_RECHECK, false);
     loop {
