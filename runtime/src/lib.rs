@@ -46,7 +46,7 @@ pub use api::{
     ForeignLaunch, Graph, Handler, HostData, NativeCommand, Queue, RawView, ReadAccessor,
     ReadGuard, Runtime, RuntimeBuilder, Schedule, SliceRange, WriteAccessor, WriteGuard,
 };
-pub use api::{Scope, Tiles, Token, scope};
+pub use api::{Scope, Tiles, Token, Trace, TraceBuilder, scope};
 pub use backend::cuda::{LaunchConfig, LentSlice, NativeStream, cudarc, load_cuda_library};
 pub use backend::sim::{CostModel, SimulatedCall, SimulatedLaunch, Simulator, Stall};
 pub use bytemuck::{self, Pod, Zeroable};
@@ -59,7 +59,9 @@ pub use kernel::exports::*;
 #[cfg(feature = "ndarray")]
 pub use ndarray;
 pub use petgraph;
-pub use trace::{Dependency, Dispatch, Step, StepKind, TaskGraph};
+pub use trace::{
+    Accessor, Dependency, Dispatch, Lane, Purpose, Run, Step, StepKind, TaskGraph, Usage,
+};
 
 /// The names that most programs need.
 pub mod prelude {

@@ -111,7 +111,7 @@ fn names_that_look_like_dot_stay_text() {
     assert!(!tasks.to_dot().contains(['\0', '\u{1b}']));
     if let Some(picture) = render(&tasks) {
         let count = |class| picture.matches(&format!("class=\"{class}\"")).count();
-        assert_eq!((count("node"), count("edge")), (NAMES.len(), NAMES.len() - 1));
+        assert_eq!((count("node"), count("edge")), (NAMES.len() + 1, NAMES.len() - 1));
         assert_mentions(picture, &["&lt;b&gt;&amp;amp;&lt;/b&gt;", "\\N \\G", "ends in \\<"]);
     }
 }

@@ -31,6 +31,7 @@ mod scope;
 mod shortcuts;
 mod tiles;
 mod token;
+mod trace;
 mod usm;
 
 pub(crate) use accessor::Accessed;
@@ -56,3 +57,4 @@ pub use runtime::{Runtime, RuntimeBuilder, Schedule};
 pub use scope::{Scope, scope};
 pub use tiles::Tiles;
 pub use token::Token;
+pub use trace::{Trace, TraceBuilder};

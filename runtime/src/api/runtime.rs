@@ -11,7 +11,7 @@ use crate::error::{ErrorKind, Result};
 use crate::exec::{Config, Counters, Handle};
 use crate::lower::MAX_POOL;
 use crate::settings;
-use crate::trace::{Recorder, TaskGraph};
+use crate::trace::{DEFAULT_LIMIT, RecordingId, Request, TaskGraph};
 
 /// How much freedom the runtime takes with device work. Results are the same under each.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -59,7 +59,8 @@ impl RuntimeBuilder {
         Self { streams: Some(streams), ..self }
     }
 
-    /// Keeps the graph of what is submitted, for [`Runtime::task_graph`]. `ANABRANCH_DUMP` implies it.
+    /// Keeps the graph of all that is submitted, without times, for [`Runtime::task_graph`].
+    /// [`Runtime::trace`] records a chosen region.
     pub fn trace(self, trace: bool) -> Self {
         Self { trace, ..self }
     }
@@ -80,16 +81,18 @@ impl RuntimeBuilder {
             .schedule
             .map_or_else(settings::schedule, |schedule| Ok(Some(schedule)))?
             .unwrap_or_default();
-        let dump = settings::dump_path();
-        let recorder = (self.trace || dump.is_some()).then(|| Recorder::new(dump)).transpose()?;
+        let dump = Request::from_settings()?;
         let config = Config {
             schedule,
             device_memory_limit: self.device_memory_limit.unwrap_or(usize::MAX),
-            recorder,
+            recorder: Arc::default(),
         };
-        Ok(Runtime {
-            handle: Arc::new(Handle::start(config, |notify| device.open(notify, self.streams))?),
-        })
+        let handle = Arc::new(Handle::start(config, |notify| device.open(notify, self.streams))?);
+        let untimed =
+            self.trace.then_some(Request { is_timed: false, limit: DEFAULT_LIMIT, dump: None });
+        let start = |request| handle.shared.start_recording(request);
+        let [dump, untimed] = [dump, untimed].map(|request| request.map(start).transpose());
+        Ok(Runtime { recording: dump.and(untimed)?, handle })
     }
 }
 
@@ -100,6 +103,7 @@ impl RuntimeBuilder {
 #[derive(Clone)]
 pub struct Runtime {
     pub(super) handle: Arc<Handle>,
+    recording: Option<RecordingId>,
 }
 
 impl Runtime {
@@ -179,7 +183,7 @@ impl Runtime {
     /// [`trace`](RuntimeBuilder::trace). Copies and streams appear as work reaches the device, so
     /// call this after a wait.
     pub fn task_graph(&self) -> Option<TaskGraph> {
-        self.handle.shared.recorder.as_ref().map(|recorder| recorder.lock().graph().clone())
+        self.recording.map(|id| self.handle.shared.recorder.task_graph(id, &self.counters()))
     }
 
     /// Refuses further commands, waits for all earlier ones, writes the dump if there is one, and

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use super::Shared;
 use super::engine::Engine;
+use crate::error::Error;
 
 /// A thread inside a driver call may keep the engine for a while, but must not hold up the exit.
 const EXIT_PATIENCE: Duration = Duration::from_secs(5);
@@ -29,12 +30,41 @@ pub(super) fn register(shared: &Arc<Shared>) {
 extern "C" fn at_exit() {
     let runtimes = std::mem::take(&mut *RUNTIMES.lock());
     for shared in runtimes.iter().filter_map(Weak::upgrade) {
-        if let Some(mut engine) = shared.engine.try_lock_for(EXIT_PATIENCE) {
-            finish(&shared, &mut engine);
+        match shared.engine.try_lock_for(EXIT_PATIENCE) {
+            Some(mut engine) => finish(&shared, &mut engine),
+            None => write_dumps_now(&shared),
         }
+        shared.recorder.wait_for_dumps();
         // Dropping it here could call a driver that is shutting down.
         std::mem::forget(shared);
     }
+}
+
+/// A panic that aborts runs no exit hook, so the dumps are written as it begins.
+pub(super) fn dump_before_abort() {
+    static HOOKED: Once = Once::new();
+    if cfg!(panic = "abort") {
+        HOOKED.call_once(|| {
+            let report = std::panic::take_hook();
+            std::panic::set_hook(Box::new(move |panic| {
+                report(panic);
+                let runtimes = RUNTIMES.lock().clone();
+                let live = runtimes.iter().filter_map(Weak::upgrade);
+                live.filter(|shared| shared.recorder.is_free()).for_each(|it| write_dumps_now(&it));
+            }));
+        });
+    }
+}
+
+/// Goes without the counters if the engine is taken.
+fn write_dumps_now(shared: &Shared) {
+    let counters = shared.engine.try_lock().map(|engine| engine.counters()).unwrap_or_default();
+    shared.recorder.write_dumps(&counters).err().iter().for_each(report_unseen);
+}
+
+/// Unlike `eprintln!`, this does not panic if the stream is closed.
+pub(super) fn report_unseen(error: &Error) {
+    let _ = writeln!(std::io::stderr(), "anabranch: nobody saw this error: {error}");
 }
 
 /// Stops the engine for good, writes the dump, and prints what would otherwise be lost.
@@ -45,15 +75,11 @@ pub(super) fn finish(shared: &Arc<Shared>, engine: &mut Engine) {
     let (mut errors, abandoned) = engine.stop(shared);
     shared.front.lock().shut_down = true;
     shared.inbox_taken.notify_all();
-    errors.extend(shared.write_dump().err());
-    // Unlike `eprintln!`, this does not panic if the stream is closed.
-    let mut stderr = std::io::stderr().lock();
-    for error in errors {
-        let _ = writeln!(stderr, "anabranch: nobody saw this error: {error}");
-    }
+    errors.extend(shared.recorder.write_dumps(&engine.counters()).err());
+    errors.iter().for_each(report_unseen);
     if abandoned > 0 {
         let _ = writeln!(
-            stderr,
+            std::io::stderr(),
             "anabranch: host tasks abandoned at exit: {abandoned}; wait for the queue first"
         );
     }

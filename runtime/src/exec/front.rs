@@ -16,14 +16,16 @@ use crate::backend::Kernel;
 use crate::error::{Error, ErrorKind, Result};
 use crate::hazard::Tracker;
 use crate::ir::{
-    Access, Action, BufferId, Fence, KernelId, Label, Launch, Mode, NodeId, Owner, QueueId, Space,
+    Access, Action, BufferId, Deps, Fence, KernelId, Label, Launch, Mode, NodeId, Owner, QueueId,
+    Space,
 };
 use crate::kernel::abi::KernelDef;
 use crate::lower::Flush;
 use crate::sync::{Instant, MutexGuard, spin_loop};
+use crate::trace::Entry;
 
 /// Tasks that may wait for the engine before `submit` holds back.
-const INBOX_TASKS: usize = 1024;
+const INBOX_TASKS: usize = if cfg!(test) { 4 } else { 1024 };
 /// How long a submitter spins for room before it sleeps.
 const PATIENT_SPIN: Duration = Duration::from_millis(1);
 /// Releases that may wait for the runtime's next use, unless one frees a lot of memory.
@@ -102,9 +104,7 @@ impl Shared {
         });
         front.tracker.add_buffer(id, storage.shape);
         front.inbox.buffers.push((id, storage.clone()));
-        if let Some(recorder) = &self.recorder {
-            recorder.lock().add_buffer(id, storage);
-        }
+        self.recorder.add_buffer(id, storage);
         id
     }
 
@@ -201,6 +201,7 @@ impl Shared {
         label: &Label,
         action: Action,
     ) -> Option<Action> {
+        let tasks = Deps::from_iter(tasks);
         // Holding the engine keeps it from ending before it has heard of the task.
         let engine = self.engine.lock();
         if engine.is_stopped() {
@@ -350,6 +351,7 @@ impl Shared {
             front.inbox.kernels.push(Kernel { def, translation, image });
             front.next_kernel_id()
         });
+        id.iter().for_each(|&id| self.recorder.add_kernel(id, def));
         front.kernels.insert(def.id, id.clone());
         id
     }
@@ -362,7 +364,7 @@ impl Shared {
         front: &mut Front,
         owner: Owner,
         label: &Label,
-        (accesses, after): (&[Access], impl IntoIterator<Item = NodeId>),
+        (accesses, after): (&[Access], impl IntoIterator<Item = NodeId, IntoIter: Clone>),
         what: Result<LaunchParts<'_>, Box<Action>>,
     ) -> NodeId {
         let id = NodeId::task(front.next_task);
@@ -370,39 +372,23 @@ impl Shared {
             self.turn_page(front);
         }
         front.next_task += 1;
-        let deps = &mut front.inbox.tasks.deps;
-        match &self.recorder {
-            None => {
-                // Two tasks often conflict in several ways. Repeats are harmless, so only near
-                // ones are sifted.
-                let mut near = 0u64;
-                let mut follow = |from| {
-                    let bit = 1u64.unbounded_shl(id.distance_from(from).min(64) as u32);
-                    if near & bit == 0 {
-                        near |= bit;
-                        deps.push(from);
-                    }
-                };
-                front.tracker.track(id, accesses, &mut follow);
-                after.into_iter().for_each(follow);
+        let (deps, after) = (&mut front.inbox.tasks.deps, after.into_iter());
+        let entry = || {
+            let what = what.as_ref().map(|it| (it.kernel, it.bindings)).map_err(|action| &**action);
+            Entry { id, owner, label, accesses, what }
+        };
+        self.recorder.submitted(entry, after.clone());
+        // Two tasks often conflict in several ways. Repeats are harmless, so only near ones are sifted.
+        let mut near = 0u64;
+        let mut follow = |from| {
+            let bit = 1u64.unbounded_shl(id.distance_from(from).min(64) as u32);
+            if near & bit == 0 {
+                near |= bit;
+                deps.push(from);
             }
-            Some(recorder) => {
-                let action = what.as_ref().err().map(|action| &**action);
-                let mut recorder = recorder.lock();
-                recorder.add_task(id, label, accesses, action);
-                for access in accesses {
-                    front.tracker.explain(id, access, &mut |edge| {
-                        deps.push(edge.from);
-                        recorder.add_hazard(id, &edge);
-                    });
-                }
-                for from in after {
-                    deps.push(from);
-                    recorder.add_order(from, id);
-                }
-                recorder.add_to_queue(id, owner, action);
-            }
-        }
+        };
+        front.tracker.track(id, accesses, &mut follow);
+        after.for_each(follow);
         front.inbox.tasks.push(owner, label, accesses, what);
         self.signals.submitted.store(front.next_task, Ordering::Release);
         id

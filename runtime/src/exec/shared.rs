@@ -23,12 +23,12 @@ use crate::sync::{
     AtomicBool, AtomicU64, AtomicUsize, Condvar, Mutex, MutexGuard, Parker, SegQueue, Unparker,
     thread,
 };
-use crate::trace::Recorder;
+use crate::trace::{Recorder, RecordingId, Request};
 
 pub(crate) struct Config {
     pub(crate) schedule: Schedule,
     pub(crate) device_memory_limit: usize,
-    pub(crate) recorder: Option<Recorder>,
+    pub(crate) recorder: Arc<Recorder>,
 }
 
 /// What threads tell each other without a lock.
@@ -72,11 +72,11 @@ pub(crate) struct Shared {
     pub(super) foreign: Mutex<FxHashMap<ForeignKey, Arc<Loaded>>>,
     pub(super) workers: Workers,
     copiers: OnceLock<Option<rayon::ThreadPool>>,
-    pub(crate) recorder: Option<Mutex<Recorder>>,
+    pub(crate) recorder: Arc<Recorder>,
     pub(crate) properties: Properties,
     /// Cores are plentiful and kernels do not need them, so spinning harms nobody.
     pub(super) patient: bool,
-    /// The device has graphs, and neither the schedule nor a dump asks for each task by itself.
+    /// The device has graphs, and the schedule does not ask for each task by itself.
     replays_as_one: bool,
     cores: usize,
 }
@@ -183,15 +183,23 @@ impl Shared {
     pub(crate) fn shut_down(self: &Arc<Self>) -> Result<()> {
         let drained =
             self.submit_and_wait(&Label::here("shutdown"), &[], Action::Fence(Fence::Everything));
-        drained.and(self.write_dump())
+        drained.and(self.recorder.write_dumps(&self.counters()))
     }
 
     pub(crate) fn is_shut_down(&self) -> bool {
         self.front.lock().shut_down
     }
 
-    pub(super) fn write_dump(&self) -> Result<()> {
-        self.recorder.as_ref().map_or(Ok(()), |recorder| recorder.lock().write_dump())
+    pub(crate) fn start_recording(&self, request: Request) -> Result<RecordingId> {
+        if request.dump.is_some() {
+            exit::dump_before_abort();
+        }
+        self.recorder.start(request, self.counters())
+    }
+
+    /// Ends a recording whose handle is gone.
+    pub(crate) fn abandon_recording(&self, id: RecordingId) {
+        self.recorder.abandon(id, &self.counters()).err().iter().for_each(exit::report_unseen);
     }
 }
 
@@ -238,9 +246,8 @@ impl Handle {
             workers: Workers::new(cores),
             copiers: OnceLock::new(),
             replays_as_one: properties.batching == Batching::MergedAndGraphs
-                && config.schedule == Schedule::Auto
-                && config.recorder.is_none(),
-            recorder: config.recorder.map(Mutex::new),
+                && config.schedule == Schedule::Auto,
+            recorder: config.recorder,
             patient: properties.compute == Space::Device && cores > 4,
             properties,
             cores,

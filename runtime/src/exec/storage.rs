@@ -14,6 +14,7 @@ use super::pool::Block;
 use crate::error::{ErrorKind, Result};
 use crate::ir::{Label, Space};
 use crate::region::{Region, Shape, Span, three_axes};
+use crate::trace::Outline;
 
 /// Device memory from elsewhere, which holds a buffer's first content.
 pub(crate) struct Imported {
@@ -172,22 +173,21 @@ impl Storage {
         *self.name.lock() = Some(name);
     }
 
+    pub(crate) fn outline(&self) -> Outline {
+        let Self { shape, element_bytes, rank, created, .. } = *self;
+        Outline { shape, element_bytes, rank, name: self.name.lock().clone(), created }
+    }
+
     pub(crate) fn name(&self) -> String {
-        let unnamed = || format!("{}:{}", self.created.file(), self.created.line());
-        self.name.lock().clone().unwrap_or_else(unnamed)
+        self.outline().name()
     }
 
     pub(crate) fn describe_guard(&self, guard: &Label) -> String {
         format!("the guard {guard} on {self}")
     }
 
-    /// A region in the user's terms, such as `[0..4, 2..3]`.
     pub(crate) fn describe(&self, region: &Region) -> String {
-        let axes = (3 - self.rank..3).map(|axis| {
-            let unit = if axis == 2 { self.element_bytes } else { 1 };
-            format!("{}..{}", region.start[axis] / unit, region.end[axis].div_ceil(unit))
-        });
-        format!("[{}]", axes.collect::<Vec<_>>().join(", "))
+        self.outline().describe(region)
     }
 }
 

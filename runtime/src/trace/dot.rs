@@ -45,9 +45,9 @@ fn step_label(step: &Step) -> String {
         _ => "",
     };
     let place = match (step.stream, step.kind) {
-        (Some((stream, Dispatch::Alone)), _) => format!("stream {stream}\n"),
         (Some((stream, Dispatch::Merged)), _) => format!("stream {stream}, merged\n"),
         (Some((stream, Dispatch::Graph)), _) => format!("stream {stream}, in a graph\n"),
+        (Some((stream, _)), _) => format!("stream {stream}\n"),
         (None, StepKind::HostTask | StepKind::Guard) => "host\n".into(),
         (None, _) => String::new(),
     };

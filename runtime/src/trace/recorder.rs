@@ -1,178 +1,285 @@
-//! Builds the [`TaskGraph`] as tasks are submitted, planned and placed.
+//! The executor's hooks. Each costs a load or two unless somebody records or listens.
 
-use std::path::PathBuf;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
-use petgraph::graph::NodeIndex;
+use crossbeam::utils::CachePadded;
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
-use super::{Dependency, Dispatch, Step, StepKind, TaskGraph};
-use crate::error::Result;
-use crate::exec::Storage;
-use crate::hazard::Edge;
-use crate::ir::{Access, Action, BufferId, Fence, Label, NodeId, Owner, QueueId, Route, Space};
-use crate::lower::Form;
-use crate::region::Region;
+use super::log::{Entry, Issued, Log};
+use super::{Dump, TaskGraph, events, resolve};
+use crate::error::{Error, Result};
+use crate::exec::{Counters, Storage};
+use crate::ir::{Action, BufferId, Header, KernelId, NodeId, Work};
+use crate::kernel::abi::KernelDef;
 
-const MAX_STEPS: usize = 200_000;
+/// Tells the recordings of a runtime apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct RecordingId(u64);
 
-pub(crate) struct Recorder {
-    graph: TaskGraph,
-    steps: FxHashMap<NodeId, NodeIndex>,
+/// What is to be recorded, and where it goes.
+#[derive(Clone, Debug)]
+pub(crate) struct Request {
+    pub(crate) is_timed: bool,
+    pub(crate) limit: usize,
+    pub(crate) dump: Option<Dump>,
+}
+
+#[derive(Clone)]
+struct Recording {
+    id: RecordingId,
+    log: Log,
+    dump: Option<Dump>,
+    counters_before: Counters,
+}
+
+/// What outlasts a recording, since one may start at any time.
+#[derive(Clone, Default)]
+pub(super) struct Catalogue {
+    pub(super) devices: Vec<String>,
+    pub(super) kernels: FxHashMap<KernelId, &'static KernelDef>,
+}
+
+#[derive(Default)]
+struct State {
     buffers: Vec<Weak<Storage>>,
-    /// Each queue's steps from its last barrier on.
-    queues: FxHashMap<QueueId, Vec<NodeIndex>>,
-    dump: Option<PathBuf>,
+    catalogue: Catalogue,
+    recordings: Vec<Recording>,
+    started: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Recorder {
+    is_on: AtomicBool,
+    /// No other lock of the runtime's is taken under it.
+    state: CachePadded<Mutex<State>>,
+    /// Held while dumps are written, so that the process does not exit in the middle of one.
+    writing: Mutex<()>,
 }
 
 impl Recorder {
-    /// Writes an empty dump at once, so that a bad path fails at the start and not at the end.
-    pub(crate) fn new(dump: Option<PathBuf>) -> Result<Self> {
-        // A process's second runtime writes `graph.2.dot` beside the first's `graph.dot`.
-        static DUMPS: AtomicUsize = AtomicUsize::new(0);
-        let dump = dump.map(|path| {
-            let path = std::path::absolute(&path).unwrap_or(path);
-            match (DUMPS.fetch_add(1, Ordering::Relaxed) + 1, path.extension()) {
-                (1, _) | (_, None) => path,
-                (number, Some(extension)) => {
-                    path.with_extension(format!("{number}.{}", extension.display()))
-                }
-            }
-        });
-        let recorder = Self {
-            graph: TaskGraph::default(),
-            steps: FxHashMap::default(),
-            buffers: Vec::new(),
-            queues: FxHashMap::default(),
-            dump,
-        };
-        recorder.write_dump()?;
-        Ok(recorder)
+    #[inline(always)]
+    fn is_on(&self) -> bool {
+        self.is_on.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn graph(&self) -> &TaskGraph {
-        &self.graph
+    #[inline(always)]
+    fn is_wanted(&self) -> bool {
+        self.is_on() | events::are_wanted()
     }
 
-    pub(crate) fn is_full(&self) -> bool {
-        self.steps.len() == MAX_STEPS
+    #[inline(never)]
+    fn each_log(&self, mut note: impl FnMut(&mut Log, &[Weak<Storage>])) {
+        if self.is_on() {
+            let State { recordings, buffers, .. } = &mut *self.state.lock();
+            recordings.iter_mut().for_each(|recording| note(&mut recording.log, buffers));
+        }
     }
 
-    pub(crate) fn write_dump(&self) -> Result<()> {
-        self.dump.as_ref().map_or(Ok(()), |path| self.graph.save(path))
+    /// Returns its index.
+    pub(crate) fn add_device(&self, name: &str) -> usize {
+        let devices = &mut self.state.lock().catalogue.devices;
+        devices.push(name.into());
+        devices.len() - 1
     }
 
-    pub(crate) fn add_buffer(&mut self, id: BufferId, storage: &Arc<Storage>) {
-        id.store(&mut self.buffers, Arc::downgrade(storage));
+    pub(crate) fn add_kernel(&self, id: KernelId, def: &'static KernelDef) {
+        self.state.lock().catalogue.kernels.insert(id, def);
     }
 
-    /// A buffer's name and a range of it.
-    fn describe(&self, buffer: BufferId, part: Option<&Region>) -> (String, String) {
-        let storage = self.buffers[buffer.index()].upgrade().expect("a buffer outlives its tasks");
-        (storage.name(), storage.describe(&Region::of(part, storage.shape)))
+    pub(crate) fn add_buffer(&self, id: BufferId, storage: &Arc<Storage>) {
+        let state = &mut *self.state.lock();
+        id.store(&mut state.buffers, Arc::downgrade(storage));
+        state.recordings.iter_mut().for_each(|recording| recording.log.forget_buffer(id));
     }
 
-    /// `action` is `None` for a launch of the kernel language.
-    pub(crate) fn add_task(
-        &mut self,
-        id: NodeId,
-        label: &Label,
-        accesses: &[Access],
-        action: Option<&Action>,
+    /// A task has its number. `after` is what it follows besides its hazards.
+    #[inline(always)]
+    pub(crate) fn submitted<'a>(
+        &self,
+        entry: impl FnOnce() -> Entry<'a>,
+        after: impl Iterator<Item = NodeId>,
     ) {
-        let kind = match action {
-            None => StepKind::Kernel,
-            Some(action) => match action {
-                Action::Launch(_) if id.is_inserted() => StepKind::Chunk,
-                Action::Launch(_) | Action::Replay(_) => StepKind::Kernel,
-                Action::Prefetch => StepKind::Empty,
-                Action::HostTask(_) | Action::Exchange(_) => StepKind::HostTask,
-                Action::Guard(..) => StepKind::Guard,
-                Action::Refuse(_) => StepKind::Refused,
-                Action::Copy(route) if !id.is_inserted() || route.from == route.into => {
-                    StepKind::Copy
-                }
-                Action::CopyTo(into) | Action::Copy(Route { into, .. }) => match into {
-                    Space::Device => StepKind::Upload,
-                    Space::Host => StepKind::Download,
-                },
-                Action::Reserve => return,
-                Action::Zero => StepKind::Zero,
-                Action::Fence(Fence::Barrier(_)) => StepKind::Barrier,
-                Action::ClearError
-                | Action::Notify(_)
-                | Action::Join
-                | Action::Fence(_)
-                | Action::Release => return,
-            },
-        };
-        if self.is_full() {
-            self.graph.dropped += 1;
-            return;
-        }
-        let name = match kind {
-            StepKind::Upload | StepKind::Download | StepKind::Zero => {
-                let (buffer, range) = self.describe(accesses[0].buffer, accesses[0].part());
-                buffer + &range
-            }
-            _ => label.name.to_string(),
-        };
-        let step = Step { name, kind, location: label.location, stream: None };
-        self.steps.insert(id, self.graph.graph.add_node(step));
-    }
-
-    pub(crate) fn add_hazard(&mut self, task: NodeId, edge: &Edge) {
-        if let Some((&from, &to)) = self.steps.get(&edge.from).zip(self.steps.get(&task)) {
-            let (buffer, range) = self.describe(edge.buffer, Some(&edge.region));
-            self.graph.graph.add_edge(
-                from,
-                to,
-                Dependency::Hazard { hazard: edge.hazard, buffer, range },
-            );
+        if self.is_wanted() {
+            self.add(&entry(), &SmallVec::<[_; 4]>::from_iter(after));
         }
     }
 
-    pub(crate) fn add_order(&mut self, from: NodeId, to: NodeId) {
-        if let Some((&from, &to)) = self.steps.get(&from).zip(self.steps.get(&to)) {
-            self.graph.graph.add_edge(from, to, Dependency::Order);
+    /// The planner has added an instruction.
+    #[inline]
+    pub(crate) fn inserted(&self, id: NodeId, header: &Header, work: &Work) {
+        if self.is_wanted() {
+            let (owner, label, accesses) = (header.owner, &header.label, &header.accesses[..]);
+            self.add(&Entry { id, owner, label, accesses, what: Err(&work.action) }, &work.deps);
+            self.planned(id, work);
         }
     }
 
-    /// Notes a command, or puts a barrier after its queue's commands.
-    pub(crate) fn add_to_queue(&mut self, id: NodeId, owner: Owner, action: Option<&Action>) {
-        let Some(&step) = self.steps.get(&id) else { return };
-        match (owner, action) {
-            (Owner::Queue(queue), _) => self.queues.entry(queue).or_default().push(step),
-            (_, Some(&Action::Fence(Fence::Barrier(queue)))) => {
-                for earlier in self.queues.insert(queue, vec![step]).into_iter().flatten() {
-                    self.graph.graph.add_edge(earlier, step, Dependency::Order);
-                }
-            }
-            _ => {}
+    #[inline(never)]
+    fn add(&self, entry: &Entry, after: &[NodeId]) {
+        if let Some(kind) = entry.kind() {
+            self.each_log(|log, buffers| log.add(entry, kind, after, buffers));
+            events::added(entry, kind, after, || {
+                self.state.lock().buffers[entry.accesses.first()?.buffer.index()].upgrade()
+            });
+        } else if let Err(Action::Release) = entry.what {
+            self.each_log(|log, buffers| log.refresh(entry.accesses[0].buffer.index(), buffers));
         }
     }
 
-    pub(crate) fn add_needs(&mut self, node: NodeId, needs: impl Iterator<Item = NodeId>) {
-        let Some(&to) = self.steps.get(&node) else { return };
-        for from in needs.filter_map(|need| self.steps.get(&need)) {
-            self.graph.graph.update_edge(*from, to, Dependency::Data);
+    /// A node's dependencies and action are settled.
+    #[inline]
+    pub(crate) fn planned(&self, id: NodeId, work: &Work) {
+        if self.is_on() {
+            self.each_log(|log, _| log.planned(id, &work.deps, &work.action));
         }
     }
 
-    pub(crate) fn place(
-        &mut self,
-        nodes: impl Iterator<Item = NodeId>,
+    /// The time, if the call that is about to be made for these nodes must be timed.
+    #[inline]
+    pub(crate) fn times_call(
+        &self,
+        nodes: impl Iterator<Item = NodeId> + Clone,
+    ) -> Option<Instant> {
+        let mut is_timed = false;
+        if self.is_on() {
+            self.each_log(|log, _| {
+                is_timed |= log.is_timed() && nodes.clone().any(|id| log.has(id))
+            });
+        }
+        is_timed.then(Instant::now)
+    }
+
+    /// A call has put these nodes on a stream.
+    #[inline]
+    pub(crate) fn issued<'a>(
+        &self,
+        nodes: impl Iterator<Item = NodeId> + Clone,
+        call: impl FnOnce() -> Issued<'a>,
+    ) {
+        if self.is_wanted() {
+            let call = call();
+            self.each_log(|log, _| log.issued(&call, nodes.clone()));
+            events::issued(&call, nodes);
+        }
+    }
+
+    /// A call has finished. It has a `position` if [`times_call`](Self::times_call) asked for it.
+    pub(crate) fn timed(
+        &self,
+        device: usize,
         stream: usize,
-        form: &Form,
+        position: Option<u64>,
+        times: Range<Instant>,
     ) {
-        let dispatch = match form {
-            Form::Single | Form::RoundTrip => Dispatch::Alone,
-            Form::Merged { .. } | Form::Sequence => Dispatch::Merged,
-            Form::Graph { .. } => Dispatch::Graph,
-        };
-        for &step in nodes.filter_map(|node| self.steps.get(&node)) {
-            self.graph.graph[step].stream = Some((stream, dispatch));
+        if let Some(position) = position {
+            self.each_log(|log, _| log.timed((device, stream, position), &times));
         }
+    }
+
+    /// A node starts on the host: a guard is granted, or a message sent.
+    #[inline]
+    pub(crate) fn began(&self, id: NodeId) {
+        if self.is_wanted() {
+            self.each_log(|log, _| log.began(id));
+            events::began(id);
+        }
+    }
+
+    /// Does a node's work on this thread.
+    #[inline]
+    pub(crate) fn on_host<T>(&self, id: NodeId, work: impl FnOnce() -> T) -> T {
+        self.began(id);
+        let outcome = work();
+        self.ended(id, None);
+        outcome
+    }
+
+    /// A node's work on the host is over, or it retires. The first time counts.
+    #[inline]
+    pub(crate) fn ended(&self, id: NodeId, failure: Option<&Error>) {
+        if self.is_wanted() {
+            let error = failure.map(ToString::to_string);
+            self.each_log(|log, _| log.ended(id, error.as_deref()));
+            error.into_iter().for_each(|error| events::failed(id, &error));
+        }
+    }
+
+    /// Fails if the dump cannot be written, so that this shows at the start and not at the end.
+    pub(crate) fn start(&self, request: Request, counters_before: Counters) -> Result<RecordingId> {
+        let Request { is_timed, limit, dump } = request;
+        dump.as_ref().map(|dump| dump.write(&TaskGraph::default())).transpose()?;
+        let state = &mut *self.state.lock();
+        let id = RecordingId(state.started);
+        state.started += 1;
+        let log = Log::new(is_timed, limit);
+        state.recordings.push(Recording { id, log, dump, counters_before });
+        self.is_on.store(true, Ordering::Relaxed);
+        Ok(id)
+    }
+
+    /// Copies of the chosen recordings as they stand. `ends` takes them away instead.
+    fn graphs(
+        &self,
+        chosen: impl Fn(&Recording) -> bool,
+        ends: bool,
+        counters: &Counters,
+    ) -> Vec<(TaskGraph, Option<Dump>)> {
+        let mut state = self.state.lock();
+        let taken: Vec<_> = match ends {
+            true => state.recordings.extract_if(.., |recording| chosen(recording)).collect(),
+            false => state.recordings.iter().filter(|it| chosen(it)).cloned().collect(),
+        };
+        self.is_on.store(!state.recordings.is_empty(), Ordering::Relaxed);
+        let (buffers, catalogue) = (state.buffers.clone(), state.catalogue.clone());
+        drop(state);
+        let resolve = |Recording { mut log, dump, counters_before, .. }| {
+            (0..buffers.len()).for_each(|id| log.refresh(id, &buffers));
+            (resolve::task_graph(&log, &catalogue, counters.since(&counters_before)), dump)
+        };
+        taken.into_iter().map(resolve).collect()
+    }
+
+    /// What a recording has so far.
+    pub(crate) fn task_graph(&self, id: RecordingId, counters: &Counters) -> TaskGraph {
+        let found = self.graphs(|recording| recording.id == id, false, counters).pop();
+        found.map(|(graph, _)| graph).unwrap_or_default()
+    }
+
+    /// Ends a recording, and writes its dump if it has one.
+    pub(crate) fn finish(&self, id: RecordingId, counters: &Counters) -> Result<TaskGraph> {
+        let _writing = self.writing.lock();
+        let found = self.graphs(|recording| recording.id == id, true, counters).pop();
+        let (graph, dump) = found.unwrap_or_default();
+        dump.map(|dump| dump.write(&graph)).transpose().map(|_| graph)
+    }
+
+    /// Ends a recording that nobody will read, unless it has a dump.
+    pub(crate) fn abandon(&self, id: RecordingId, counters: &Counters) -> Result<()> {
+        self.state.lock().recordings.retain(|it| it.id != id || it.dump.is_some());
+        self.finish(id, counters).map(drop)
+    }
+
+    /// Writes every dump as it stands. One that fails does not keep the others from being tried.
+    pub(crate) fn write_dumps(&self, counters: &Counters) -> Result<()> {
+        let _writing = self.writing.lock();
+        let graphs = self.graphs(|recording| recording.dump.is_some(), false, counters);
+        let written = graphs.iter().filter_map(|(graph, dump)| Some(dump.as_ref()?.write(graph)));
+        written.fold(Ok(()), Result::and)
+    }
+
+    /// False if a thread, perhaps this one, stays inside the recorder.
+    pub(crate) fn is_free(&self) -> bool {
+        let patience = Duration::from_secs(1);
+        self.writing.try_lock_for(patience).is_some() && self.state.try_lock_for(patience).is_some()
+    }
+
+    /// Returns once no dump is half written.
+    pub(crate) fn wait_for_dumps(&self) {
+        drop(self.writing.lock());
     }
 }

@@ -1,8 +1,8 @@
 //! Makes the back-end calls for a lowered window.
 
 use std::sync::Arc;
+use std::time::Instant;
 
-use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::{Device, Issued, IssuedUnit, MemoryOp, Payload, Pending};
@@ -12,26 +12,25 @@ use crate::backend::{
 use crate::error::{ErrorKind, Result};
 use crate::exec::Counters;
 use crate::foreign::Closures;
-use crate::ir::Space;
+use crate::ir::{NodeId, Space};
 use crate::kernel::abi::set_serial;
 use crate::lower::{Flush, Form, Nanos, Seq, Unit};
-use crate::trace::Recorder;
+use crate::trace::{self, Dispatch};
 
 impl Device {
     /// Lowers the window and hands it to the back end.
-    pub(in crate::exec) fn issue(&mut self, flush: Flush, recorder: Option<&Mutex<Recorder>>) {
+    pub(in crate::exec) fn issue(&mut self, flush: Flush) {
         let consumed =
             self.lowerer.lower(flush, self.epoch.elapsed().as_nanos() as Nanos, &mut self.lowered);
         self.unless_lost(Self::record_late_marks);
         let mut lowered = std::mem::take(&mut self.lowered);
         for unit in &mut lowered.units {
             let members = &lowered.members[unit.members.clone()];
-            let first_serial = self.log(unit, members);
-            self.unless_lost(|device| device.issue_unit(unit, members, first_serial));
-            if let Some(recorder) = recorder {
-                let nodes = members.iter().map(|&index| self.window[index as usize].node);
-                recorder.lock().place(nodes, unit.stream, &unit.form);
-            }
+            let timed_from = self.recorder.times_call(self.nodes_of(members));
+            let (is_traced, launches) = (timed_from.is_some(), self.counters.launches);
+            let first_serial = self.log(unit, members, is_traced.then_some(unit.position));
+            self.unless_lost(|device| device.issue_unit(unit, members, first_serial, is_traced));
+            self.trace(unit, members, launches, timed_from);
         }
         lowered.evicted_graphs.iter().for_each(|&graph| self.backend.destroy_graph(graph));
         lowered.clear();
@@ -54,6 +53,28 @@ impl Device {
         self.words.truncate(kept);
     }
 
+    fn nodes_of(&self, members: &[u32]) -> impl Iterator<Item = NodeId> + Clone {
+        members.iter().map(|&index| self.window[index as usize].node)
+    }
+
+    /// `launches` is the count of plain launches from before the unit.
+    #[inline]
+    fn trace(&self, unit: &Unit, members: &[u32], launches: u64, timed_from: Option<Instant>) {
+        self.recorder.issued(self.nodes_of(members), || {
+            let is_replay = matches!(self.window[members[0] as usize].payload, Payload::Replay);
+            let launches = self.counters.launches - launches;
+            trace::Issued {
+                device: self.index,
+                stream: unit.stream,
+                pool: self.pool,
+                position: unit.position,
+                dispatch: Dispatch::of(&unit.form, members.len(), is_replay, launches),
+                waits: &unit.waits,
+                timed_from,
+            }
+        });
+    }
+
     fn unless_lost(&mut self, calls: impl FnOnce(&mut Self) -> Result<()>) {
         if self.lost.is_none()
             && let Err(error) = calls(self)
@@ -63,7 +84,7 @@ impl Device {
     }
 
     /// Notes the unit on its stream, and gives its members consecutive serials.
-    fn log(&mut self, unit: &Unit, members: &[u32]) -> u32 {
+    fn log(&mut self, unit: &Unit, members: &[u32], traced: Option<u64>) -> u32 {
         let (log, first) = (&mut self.streams[unit.stream], &self.window[members[0] as usize]);
         let is_replay = matches!(first.payload, Payload::Replay);
         let serials =
@@ -74,7 +95,12 @@ impl Device {
         let first_serial = unit.stream as u32 * SERIALS_PER_STREAM + log.next_serial;
         log.next_serial += serials;
         let replay = is_replay.then_some(first_serial);
-        log.units.push_back(IssuedUnit { instructions: members.len(), replay, timing: None });
+        log.units.push_back(IssuedUnit {
+            instructions: members.len(),
+            replay,
+            traced,
+            timing: None,
+        });
         log.instructions.extend(members.iter().zip(first_serial..).map(|(&index, serial)| {
             let Pending { node, seq, ref payload } = self.window[index as usize];
             let can_fault = matches!(payload, Payload::Launch { kernel, .. } if self.kernels[kernel.index()].traits.can_fault);
@@ -83,7 +109,13 @@ impl Device {
         first_serial
     }
 
-    fn issue_unit(&mut self, unit: &mut Unit, members: &[u32], first_serial: u32) -> Result<()> {
+    fn issue_unit(
+        &mut self,
+        unit: &mut Unit,
+        members: &[u32],
+        first_serial: u32,
+        is_traced: bool,
+    ) -> Result<()> {
         let stream = unit.stream;
         for &(other, position) in &unit.waits {
             let marks = &self.streams[other].marks;
@@ -92,7 +124,7 @@ impl Device {
             self.counters.waits += 1;
         }
         let is_profiled = self.profiles.is_watched(self.window[members[0] as usize].node);
-        let start = (is_profiled || unit.sample.is_some())
+        let start = (is_profiled || is_traced || unit.sample.is_some())
             .then(|| self.record(stream, true))
             .transpose()?;
 

@@ -7,15 +7,14 @@ mod replay;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Instant;
 
 use profiles::Profiles;
 
 use replay::Replays;
 use rustc_hash::FxHashMap;
 
-use super::Counters;
 use super::inbox::LaunchParts;
+use super::{Config, Counters};
 use crate::api::Schedule;
 use crate::backend::null::Null;
 use crate::backend::{Backend, EventId, Footprint, Kernel, Transfer};
@@ -27,11 +26,13 @@ use crate::lower::{
     Batching, Item, KernelTraits, Lane, Lowered, Lowerer, Nanos, Origin, Sample, Seq,
 };
 use crate::region::Span;
+use crate::sync::Instant;
+use crate::trace::Recorder;
 
 /// Instructions on the device or in the window before the engine stops taking more.
 const MAX_INSTRUCTIONS: usize = 4096;
 /// The same for driver calls. The driver blocks at about a thousand a stream.
-const MAX_UNITS: usize = 512;
+const MAX_UNITS: usize = if cfg!(test) { 3 } else { 512 };
 /// Copies up to this size stay on the stream of their kernel, which saves a wait.
 pub(super) const SMALL_COPY_BYTES: usize = 256 << 10;
 /// One block of a kernel copies this much across the bus sooner than a copy engine would start.
@@ -98,7 +99,9 @@ struct IssuedUnit {
     instructions: usize,
     /// Its first serial, if it is a replay.
     replay: Option<u32>,
-    /// The events before and after it, if it is sampled or profiled.
+    /// Its position on its stream, if a recording wants its times.
+    traced: Option<u64>,
+    /// The events before and after it, if it is sampled, profiled or traced.
     timing: Option<(Option<Sample>, [EventId; 2])>,
 }
 
@@ -135,13 +138,18 @@ pub(super) struct Device {
     /// Once set, the back end gets no more work and every instruction fails with this.
     lost: Option<Error>,
     epoch: Instant,
+    pub(super) recorder: Arc<Recorder>,
+    /// Among its runtime's devices.
+    index: usize,
+    /// The streams that come before the special ones.
+    pool: usize,
 }
 
 impl Device {
-    pub(super) fn new(backend: Box<dyn Backend>, schedule: Schedule) -> Self {
+    pub(super) fn new(backend: Box<dyn Backend>, config: &Config) -> Self {
         let properties = backend.properties();
         let special_streams = properties.compute == Space::Device;
-        let lowerer = match schedule {
+        let lowerer = match config.schedule {
             Schedule::Auto => {
                 Lowerer::new(properties.batching, properties.streams, special_streams)
             }
@@ -166,6 +174,9 @@ impl Device {
             refused: FxHashMap::default(),
             lost: None,
             epoch: Instant::now(),
+            pool: properties.streams,
+            recorder: config.recorder.clone(),
+            index: config.recorder.add_device(&properties.info.name),
         }
     }
 
@@ -344,11 +355,12 @@ impl Device {
                 self.lowerer.observe(&sample, nanos);
             }
             let node = log.instructions[0].node;
-            if self.profiles.is_watched(node)
+            if (self.profiles.is_watched(node) || unit.traced.is_some())
                 && let [Ok(start), Ok(end)] =
                     [start, end].map(|event| self.backend.reached_at(event))
             {
                 self.profiles.note(node, start..end);
+                self.recorder.timed(self.index, stream, unit.traced, start..end);
             }
             self.spare_events[1].extend([start, end]);
         }

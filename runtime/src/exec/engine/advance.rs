@@ -201,11 +201,7 @@ impl Engine {
                 u64::from(was_launch && matches!(work.action, Action::Join));
             self.admit_inserted(shared, id);
         }
-        if let Some(recorder) = &shared.recorder {
-            recorder
-                .lock()
-                .add_needs(id, work.deps.iter().copied().filter(|dep| dep.is_inserted()));
-        }
+        shared.recorder.planned(id, work);
         self.planner.forget(|node| self.nodes.has_retired(node));
         true
     }
@@ -219,11 +215,7 @@ impl Engine {
                 label: self.nodes[task].header.label.clone(),
                 accesses,
             };
-            if let Some(recorder) = &shared.recorder {
-                let mut recorder = recorder.lock();
-                recorder.add_task(id, &header.label, &header.accesses, Some(&work.action));
-                recorder.add_needs(id, work.deps.iter().copied());
-            }
+            shared.recorder.inserted(id, &header, &work);
             if self.device.profiles.is_watched(task) {
                 self.device.profiles.watch(id);
             }
@@ -320,6 +312,7 @@ impl Engine {
         match action {
             Action::Guard(hold, _) => {
                 node.stage = Stage::Guarding(hold);
+                shared.recorder.began(id);
                 wake(&mut node.waiters, &mut self.woken);
             }
             Action::HostTask(job) => {
@@ -335,7 +328,8 @@ impl Engine {
                 let (runtime, is_profiled) = (shared.clone(), self.device.profiles.is_watched(id));
                 shared.workers.run(move || {
                     let start = is_profiled.then(Instant::now);
-                    let failure = run_host_task(hold, discarded, job);
+                    let failure =
+                        runtime.recorder.on_host(id, || run_host_task(hold, discarded, job));
                     if let Some(start) = start {
                         runtime.completions.push(Completion::Ran(id, start..Instant::now()));
                     }
@@ -345,6 +339,7 @@ impl Engine {
             Action::Exchange(exchange) => {
                 (node.stage, node.touched) = (Stage::Running(Hold::fresh()), Touched::Everything);
                 let runtime = shared.clone();
+                shared.recorder.began(id);
                 exchange.start(Box::new(move |outcome| {
                     runtime.complete(Completion::Finished(id, outcome.err()));
                 }));

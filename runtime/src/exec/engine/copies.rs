@@ -69,12 +69,12 @@ impl Engine {
         // accessors do not overlap.
         let copy = move || unsafe { destination.stream_from(&source) };
         if source.bytes() <= SMALL_COPY_BYTES {
-            copy();
+            shared.recorder.on_host(id, copy);
             return self.retire(id, None);
         }
         let runtime = shared.clone();
         shared.copy_in_background(move || {
-            copy();
+            runtime.recorder.on_host(id, copy);
             runtime.complete(Completion::Finished(id, None));
         });
     }

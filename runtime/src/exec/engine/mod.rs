@@ -86,7 +86,7 @@ impl Engine {
             nodes: Nodes::default(),
             woken: BinaryHeap::new(),
             planner: Planner::new(compute),
-            device: Device::new(backend, config.schedule),
+            device: Device::new(backend, config),
             memory: Memory::new(config.device_memory_limit),
             staging: Staging::default(),
             fills: Fills::default(),
@@ -144,10 +144,7 @@ impl Engine {
     fn take_inbox(&mut self, shared: &Shared) {
         self.inbox.tasks.clear();
         let mut front = shared.lock_front();
-        // A recorded graph keeps the edges from finished tasks, so that it does not depend on timing.
-        if shared.recorder.as_ref().is_none_or(|recorder| recorder.lock().is_full()) {
-            front.tracker.forget(|task| self.nodes.has_retired(task));
-        }
+        front.tracker.forget(|task| self.nodes.has_retired(task));
         std::mem::swap(&mut front.inbox, &mut self.inbox);
         front.free_buffer_ids.append(&mut self.memory.freed_ids);
         shared.signals.taken.store(self.tasks_taken(), Ordering::Relaxed);
@@ -221,7 +218,7 @@ impl Engine {
         if self.device.pool_is_busy() {
             self.poll(shared);
         }
-        self.device.issue(flush, shared.recorder.as_ref());
+        self.device.issue(flush);
         self.steps += 1;
     }
 

@@ -130,6 +130,9 @@ impl Engine {
         wake(&mut node.waiters, &mut self.woken);
         let (owner, accesses) = (node.header.owner, &node.header.accesses);
         let mut failure = failure.or(node.failure.take());
+        if !matches!(owner, Owner::Queue(_)) {
+            self.device.recorder.ended(id, failure.as_ref());
+        }
         if node.is_host_task {
             self.host_tasks -= 1;
             self.memory.wake_waiter(&mut self.woken);
@@ -148,6 +151,7 @@ impl Engine {
                     }
                     None => self.poison.heal(accesses),
                 }
+                self.device.recorder.ended(id, failure.as_ref());
                 self.queues.retire(queue, id, failure, &mut self.woken);
             }
             Owner::Runtime => {
