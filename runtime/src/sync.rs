@@ -1,10 +1,26 @@
 //! The one door through which the executor reaches locks, atomics, threads and the clock.
+//!
+//! In this crate's unit tests they are a model checker's, so a runtime can exist there only within
+//! `model::check`.
 
-pub(crate) use std::hint::spin_loop;
-pub(crate) use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-pub(crate) use std::time::Instant;
-pub(crate) use std::{thread, thread_local};
+#[cfg(test)]
+mod model;
+#[cfg(test)]
+mod tests;
 
-pub(crate) use crossbeam::queue::SegQueue;
-pub(crate) use crossbeam::sync::{Parker, Unparker};
-pub(crate) use parking_lot::{Condvar, Mutex, MutexGuard};
+#[cfg(not(test))]
+pub(crate) use {
+    crossbeam::queue::SegQueue,
+    crossbeam::sync::{Parker, Unparker},
+    parking_lot::{Condvar, Mutex, MutexGuard},
+    std::hint::spin_loop,
+    std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize},
+    std::time::Instant,
+    std::{thread, thread_local},
+};
+#[cfg(test)]
+pub(crate) use {
+    model::{Condvar, Instant, Mutex, MutexGuard, Parker, SegQueue, Unparker, spin_loop, thread},
+    shuttle::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize},
+    shuttle::thread_local,
+};

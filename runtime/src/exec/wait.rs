@@ -39,8 +39,12 @@ impl Shared {
     }
 
     /// Says whether they were done in time. This wait ends by itself, so it closes no cycle.
-    pub(super) fn wait_until(self: &Arc<Self>, mut tasks: Range<u64>, deadline: Instant) -> bool {
-        let left = || deadline.saturating_duration_since(Instant::now());
+    pub(super) fn wait_until(
+        self: &Arc<Self>,
+        mut tasks: Range<u64>,
+        deadline: std::time::Instant,
+    ) -> bool {
+        let left = || deadline.saturating_duration_since(std::time::Instant::now());
         while let Some(task) = self.drive(&mut tasks, left().min(LONGEST_DRIVE)) {
             while self.nap(task, Some(left())).is_none() {
                 if left().is_zero() {
