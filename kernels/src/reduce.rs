@@ -68,7 +68,7 @@ pub fn dot<T: Number>(queue: &Queue, x: &Buffer<T>, y: &Buffer<T>, result: &Buff
         result.combine(total);
     }
     queue.submit(|h| {
-        expect_extent(h, "y", y.extent(), x.extent());
+        expect_extent(h, "`y`", y.extent(), x.extent());
         h.parallel_for(items(x.len(), EACH), dot(h.read(x), h.read(y), h.write(result)));
     })
 }

@@ -86,7 +86,7 @@ pub fn scan_with<
     let board = Buffer::zeroed(FIRST_NODE + nodes * words::<T>()).named("scan totals");
     queue.submit(|h| {
         h.name(if INCLUSIVE { "inclusive_scan" } else { "exclusive_scan" });
-        expect_extent(h, "result", result.extent(), x.extent());
+        expect_extent(h, "`result`", result.extent(), x.extent());
         // SAFETY: the tiles cover `x`, which is as long, and the kernel only writes to `result`.
         let result = unsafe { h.overwrite(result) };
         let kernel = scan_tiles::<O, T, INCLUSIVE, ITEMS, EACH, RADIX>;

@@ -2,15 +2,16 @@
 
 use anabranch::{ErrorKind, Handler};
 
-/// Refuses the command unless the argument called `name` has the extent expected.
+/// Refuses the command unless an argument has the extent expected, and says whether it has.
 pub(crate) fn expect_extent<const N: usize>(
     h: &Handler<'_>,
-    name: &str,
+    what: &str,
     actual: [usize; N],
     expected: [usize; N],
-) {
+) -> bool {
     if actual != expected {
-        let (what, actual, expected) = (format!("`{name}`"), actual.into(), expected.into());
+        let (what, actual, expected) = (what.into(), actual.into(), expected.into());
         h.refuse(ErrorKind::LengthMismatch { what, expected, actual });
     }
+    actual == expected
 }

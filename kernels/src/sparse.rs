@@ -25,9 +25,9 @@ impl<T: Number, I: Integer> Csr<T, I> {
     pub fn multiply(&self, queue: &Queue, x: &Buffer<T>, result: &Buffer<T>) -> Event {
         let Self { extent: [rows, width], row_starts, columns, values } = self;
         queue.submit(|h| {
-            expect_extent(h, "row_starts", row_starts.extent(), [rows.saturating_add(1)]);
-            expect_extent(h, "values", values.extent(), columns.extent());
-            expect_extent(h, "x", x.extent(), [*width]);
+            expect_extent(h, "`row_starts`", row_starts.extent(), [rows.saturating_add(1)]);
+            expect_extent(h, "`values`", values.extent(), columns.extent());
+            expect_extent(h, "`x`", x.extent(), [*width]);
             let (starts, columns, values) = (h.read(row_starts), h.read(columns), h.read(values));
             let kernel = csr_multiply(starts, columns, values, h.read(x), h.discard_write(result));
             h.parallel_for(*rows, kernel);

@@ -23,7 +23,7 @@ pub fn transpose_with<T: Number, const SIDE: usize, const ROWS: usize, const EAC
     let [rows, columns] = matrix.extent();
     queue.submit(|h| {
         h.name("transpose");
-        expect_extent(h, "result", result.extent(), [columns, rows]);
+        expect_extent(h, "`result`", result.extent(), [columns, rows]);
         // SAFETY: the tiles cover the result, and the kernel only writes to it.
         let result = unsafe { h.overwrite(result) };
         let kernel = transpose_tiles::<T, SIDE, ROWS, EACH>(h.read(matrix), result);

@@ -1,9 +1,10 @@
 //! The commands: each checks its extents, and settles the cases that need no library.
 
-use anabranch::{ErrorKind, Handler, Id, ReadAccessor, WriteAccessor, kernel};
+use anabranch::{Handler, Id, ReadAccessor, WriteAccessor, kernel};
 
 use super::operations::{Gemm, Syrk, Trsm, not_positive_definite};
 use super::{Diagonal, Scalar, Side, Transpose, Triangle, gpu};
+use crate::shapes::expect_extent;
 
 /// `C = alpha op(A) op(B) + beta C`.
 ///
@@ -22,8 +23,8 @@ pub fn gemm<'h, T: Scalar>(
 ) {
     h.name("gemm");
     let ([m, n], [_, k]) = (c.extent(), transpose_a.extent(a.extent()));
-    if !(fits(h, "matrix `a`", a.extent(), transpose_a.extent([m, k]))
-        && fits(h, "matrix `b`", b.extent(), transpose_b.extent([k, n])))
+    if !(expect_extent(h, "matrix `a`", a.extent(), transpose_a.extent([m, k]))
+        && expect_extent(h, "matrix `b`", b.extent(), transpose_b.extent([k, n])))
     {
         return;
     }
@@ -54,8 +55,8 @@ pub fn syrk<'h, T: Scalar>(
 ) {
     h.name("syrk");
     let ([n, _], [_, k]) = (c.extent(), transpose.extent(a.extent()));
-    if !(fits(h, "square matrix `c`", c.extent(), [n, n])
-        && fits(h, "matrix `a`", a.extent(), transpose.extent([n, k])))
+    if !(expect_extent(h, "square matrix `c`", c.extent(), [n, n])
+        && expect_extent(h, "matrix `a`", a.extent(), transpose.extent([n, k])))
     {
         return;
     }
@@ -89,7 +90,7 @@ pub fn trsm<'h, T: Scalar>(
     h.name("trsm");
     let [rows, columns] = b.extent();
     let order = if side == Side::Left { rows } else { columns };
-    if !fits(h, "triangular matrix `a`", a.extent(), [order, order]) {
+    if !expect_extent(h, "triangular matrix `a`", a.extent(), [order, order]) {
         return;
     }
     if rows == 0 || columns == 0 || alpha == T::ZERO {
@@ -114,7 +115,7 @@ pub fn potrf<'h, T: Scalar>(h: &Handler<'h>, triangle: Triangle, a: WriteAccesso
     h.name("potrf");
     h.priority(i32::MAX);
     let [order, _] = a.extent();
-    if !fits(h, "square matrix `a`", a.extent(), [order, order]) || order == 0 {
+    if !expect_extent(h, "square matrix `a`", a.extent(), [order, order]) || order == 0 {
         return;
     }
     // SAFETY: the matrix is square, and cuSOLVER works on the given stream and matrix alone.
@@ -122,15 +123,6 @@ pub fn potrf<'h, T: Scalar>(h: &Handler<'h>, triangle: Triangle, a: WriteAccesso
         .capturable()
         .explain_status(not_positive_definite)
         .on_cpu(move |a| T::potrf(triangle, a));
-}
-
-/// Refuses the command unless the extents agree.
-fn fits(h: &Handler<'_>, what: &str, actual: [usize; 2], expected: [usize; 2]) -> bool {
-    if actual != expected {
-        let (what, expected, actual) = (what.into(), expected.into(), actual.into());
-        h.refuse(ErrorKind::LengthMismatch { what, expected, actual });
-    }
-    actual == expected
 }
 
 /// Scales a triangle, or else everything. This is all that is left where a product vanishes.

@@ -45,8 +45,8 @@ impl<T: Scalar> Tiles<T> {
             );
             return Err(ErrorKind::InvalidArgument { message }.into());
         }
-        let range = |index: usize| index * side..order.min((index + 1) * side);
-        Ok(Self::from_fn(triangle, order.div_ceil(side), |at| matrix.slice(at.map(range))))
+        let tiles = matrix.tiles([side; 2]);
+        Ok(Self::from_fn(triangle, tiles.grid()[0], |at| tiles.tile(at)))
     }
 
     /// Each tile, with its row and column among the tiles.
