@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use crate::api::{Device, Schedule};
 use crate::backend::sim::Simulator;
@@ -49,6 +50,14 @@ pub(crate) fn kernel_cache() -> Option<PathBuf> {
     variable("ANABRANCH_CACHE")
         .map(PathBuf::from)
         .or_else(|| Some(dirs::cache_dir()?.join("anabranch")))
+}
+
+/// How long NVRTC may take over one kernel.
+pub(crate) fn compile_time_limit() -> Result<Duration> {
+    let seconds = parsed("ANABRANCH_COMPILE_SECONDS", "a whole number above zero", |value| {
+        value.parse().ok().filter(|&seconds| seconds > 0)
+    })?;
+    Ok(Duration::from_secs(seconds.unwrap_or(300)))
 }
 
 /// Where a CUDA toolkit may be, most specific first.

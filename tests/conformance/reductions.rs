@@ -1,12 +1,14 @@
 //! Reductions in `parallel_for`.
 
+use std::ops::Range;
+
 use anabranch::prelude::*;
 use anabranch::{Fault, Pod, Zeroable};
 
 use crate::batches::{WARM_UP_ROUNDS, batching_targets};
 use crate::support::{Rig, Targets, assert_fails, assert_mentions, on_every_target, read};
 
-/// Empty, within a warp, around a block, many blocks, and more than one slot's worth of blocks.
+/// Empty, within a warp, around a block, many blocks, and more blocks than a workspace has room for.
 const LENGTHS: [usize; 8] = [0, 1, 31, 256, 257, 1000, 65_536, 1_200_007];
 
 #[kernel]
@@ -129,16 +131,35 @@ fn a_float_sum_has_the_same_bits_under_every_schedule_and_in_every_round() {
 }
 
 #[test]
-fn more_reductions_at_once_than_there_are_slots_do_not_mix() {
+fn many_reductions_at_once_do_not_mix_whether_submitted_or_replayed() {
     on_every_target(|rig| {
         let inputs: Vec<_> = (0..80).map(|at| Buffer::from(vec![at; 3000 + 100 * at])).collect();
         let sums: Vec<_> = inputs.iter().map(|_| Buffer::zeroed(1)).collect();
-        for _ in 0..=WARM_UP_ROUNDS {
-            for (x, sum) in inputs.iter().zip(&sums) {
-                rig.queue.submit(|h| h.parallel_for(x.len(), total(h.read(x), h.write(sum))));
+        let submit = |queue: &Queue, part: Range<usize>| {
+            for (x, sum) in inputs.iter().zip(&sums).take(part.end).skip(part.start) {
+                queue.submit(|h| h.parallel_for(x.len(), total(h.read(x), h.write(sum))));
             }
+        };
+        let check = || {
             for (at, sum) in sums.iter().enumerate() {
-                assert_eq!(read(sum), [at * (3000 + 100 * at)]);
+                assert_eq!(
+                    std::mem::take(&mut sum.host_write().unwrap()[0]),
+                    at * (3000 + 100 * at)
+                );
+            }
+        };
+        for _ in 0..=WARM_UP_ROUNDS {
+            submit(&rig.queue, 0..80);
+            check();
+        }
+        // Graphs that run at once, and then others in the memory that they leave.
+        for _ in 0..3 {
+            let record =
+                |at: usize| rig.queue.record(|queue| submit(queue, 40 * at..40 * at + 40)).unwrap();
+            let graphs: Vec<_> = (0..2).map(record).collect();
+            for _ in 0..3 {
+                graphs.iter().for_each(|graph| drop(rig.queue.replay(graph)));
+                check();
             }
         }
     });

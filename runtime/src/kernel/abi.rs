@@ -29,6 +29,9 @@ pub(crate) const PRIORITY_SHIFT: u32 = 24;
 pub(crate) const ORIGIN: usize = 1;
 pub(crate) const EXTENT: usize = 2;
 
+/// The device memory in which the blocks of one reduction leave their totals.
+pub(crate) const WORKSPACE_BYTES: usize = 64 << 10;
+
 /// Puts a serial number in place of the priority.
 #[inline]
 pub(crate) fn set_serial(record: &mut [u64], serial: u32) {

@@ -87,10 +87,9 @@ ab_run_items(const AbLaunch& launch, const ab_word* record, uint3 block, unsigne
 // Threads that have faulted take part in a reduction too, since others wait for them.
 __device__ __forceinline__ void ab_run(const AbLaunch& launch, const ab_word* record, uint3 block, unsigned planes) {
 #ifdef AB_RESULT_WORD
-    AbReduction reduction(record);
     AbTotals totals = ab_identities();
     ab_run_items(launch, record, block, planes, totals);
-    reduction.finish(ab_task(launch, record), record, totals);
+    AbReduction::finish(ab_task(launch, record), record, totals);
 #else
     AbTotals none;
     ab_run_items(launch, record, block, planes, none);
@@ -104,8 +103,8 @@ ab_single(const __grid_constant__ AbLaunch launch, const __grid_constant__ AbRec
         ab_word any = record.words[AB_RECORD_WORDS - 1];
         for (int word = 2; word < AB_RECORD_WORDS && word < 64; word += 8) any |= record.words[word];
 #ifdef AB_RESULT_WORD
-        // A reduction's extent may be zero, but its result is never the pool, whose address this fetches.
-        any |= record.words[AB_RESULT_WORD] ^ (ab_word)ab_slot_owners;
+        // A reduction's extent may be zero, but its result has an address.
+        any |= record.words[AB_RESULT_WORD] | launch.workspace;
 #endif
         if (any) ab_await_predecessors();
     }

@@ -18,7 +18,10 @@ struct AbLaunch {
     unsigned* claims;      // by serial number, in device memory
     AbFault* faults;       // by serial number, in mapped host memory
     const unsigned* base;  // added to a record's serial, so that graph nodes need no patch for it
-    AbCounters* counters;  // null unless the blocks wait for each other
+    union {
+        AbCounters* counters;  // null unless the blocks wait for each other
+        ab_word workspace;     // of a reduction with several blocks
+    };
     unsigned counted;      // where both counters stand before this launch
     unsigned brief;        // it is short enough to overlap with its neighbours
 };

@@ -88,7 +88,7 @@ unsafe impl<T: Pod + DeviceType, O: Operator<T>, const N: usize> Parameter<N> fo
         let position = {
             let totals = &mut tracer.builder.borrow_mut().team.totals;
             let identity = O::identity().to_constant();
-            totals.push(Total { operator, identity, word, bytes: size_of::<T>() });
+            totals.push(Total { operator, identity, word, layout: std::alloc::Layout::new::<T>() });
             totals.len() - 1
         };
         tracer.verbatim(format!("$R = &totals.at{position};"), Vec::new())

@@ -3,6 +3,7 @@
 //! In a group kernel every thread runs the code between phases, all with the same values. So a
 //! barrier there is reached by all or by none, and so is a fault.
 
+use std::alloc::Layout;
 use std::mem;
 
 use super::builder::{Builder, Value, constant};
@@ -34,7 +35,7 @@ pub(super) struct Total {
     pub(super) identity: Constant,
     /// The record word with the result's address.
     pub(super) word: usize,
-    pub(super) bytes: usize,
+    pub(super) layout: Layout,
 }
 
 /// Decides which barriers a phase needs.

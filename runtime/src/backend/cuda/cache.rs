@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use crate::error::Result;
 
+#[derive(Clone)]
 pub(super) struct Cache {
     folder: PathBuf,
 }

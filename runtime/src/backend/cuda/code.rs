@@ -32,6 +32,12 @@ impl Code {
         matches!(self, Self::Translated(_))
     }
 
+    /// Whether this launch has several blocks that reduce.
+    #[inline]
+    pub(super) fn needs_workspace(&self, calls: &[Call<'_>]) -> bool {
+        matches!(self, Self::Translated(module) if module.needs_workspace(calls))
+    }
+
     /// Hands a kernel's geometry and parameter list to `launch`. `table` is scratch space.
     #[inline]
     pub(super) fn with_parameters<R>(

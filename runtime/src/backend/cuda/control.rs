@@ -6,8 +6,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use cudarc::driver::sys;
 
 use super::driver::cu;
+use super::memory::Allocation;
+use super::workspaces::Workspaces;
 use crate::backend::{Failure, MAX_STREAMS, SERIALS_PER_STREAM, Transfer};
 use crate::error::Result;
+use crate::ir::Space;
 use crate::kernel::abi::Fault;
 
 const SERIALS: usize = MAX_STREAMS * SERIALS_PER_STREAM as usize;
@@ -32,6 +35,7 @@ pub(super) struct LaunchParameter {
     claims: u64,
     faults: u64,
     pub(super) base: u64,
+    /// Or the workspace of a reduction.
     counters: u64,
     counted: u32,
     brief: u32,
@@ -40,6 +44,10 @@ pub(super) struct LaunchParameter {
 impl LaunchParameter {
     pub(super) fn with_brief(self, brief: bool) -> Self {
         Self { brief: brief.into(), ..self }
+    }
+
+    pub(super) fn with_workspace(self, workspace: u64) -> Self {
+        Self { counters: workspace, ..self }
     }
 }
 
@@ -93,6 +101,9 @@ pub(super) struct Control {
     words: u64,
     faults: u64,
     flags: u64,
+    /// The memory at those three addresses.
+    allocations: Vec<Allocation>,
+    pub(super) workspaces: Workspaces,
     signals: u64,
     /// Where each stream's counters will stand after the launches so far.
     counted: [u32; MAX_STREAMS],
@@ -100,26 +111,16 @@ pub(super) struct Control {
 
 impl Control {
     pub(super) fn prepare(&mut self, can_fault: bool) -> Result<()> {
-        // SAFETY: each call stays within the memory allocated before it. With unified addressing,
-        // which every 64-bit system has, the device uses the host's pointer.
-        unsafe {
-            if self.words == 0 {
-                let words = cu!(cuMemAlloc_v2(=> 4 * (CLAIMS_AT + SERIALS)))?;
-                // Our streams do not block on the null stream, nor it on them.
-                cu!(cuMemsetD32Async(words, 0, CLAIMS_AT + SERIALS, std::ptr::null_mut()))?;
-                cu!(cuStreamSynchronize(std::ptr::null_mut()))?;
-                self.words = words;
-            }
-            let zeroed_pinned = |bytes: usize| -> Result<u64> {
-                let start = cu!(cuMemHostAlloc(=> bytes, sys::CU_MEMHOSTALLOC_DEVICEMAP))?;
-                start.cast::<u8>().write_bytes(0, bytes);
-                Ok(start as u64)
-            };
-            if self.flags == 0 {
-                self.flags = zeroed_pinned(MAX_STREAMS * CACHE_LINE)?;
-            }
-            if can_fault && self.faults == 0 {
-                self.faults = zeroed_pinned(SERIALS * size_of::<Entry>())?;
+        let fault_bytes = if can_fault { SERIALS * size_of::<Entry>() } else { 0 };
+        for (address, space, bytes) in [
+            (&mut self.words, Space::Device, 4 * (CLAIMS_AT + SERIALS)),
+            (&mut self.flags, Space::Host, MAX_STREAMS * CACHE_LINE),
+            (&mut self.faults, Space::Host, fault_bytes),
+        ] {
+            if *address == 0 && bytes > 0 {
+                let allocation = Allocation::zeroed(space, bytes)?;
+                *address = allocation.address;
+                self.allocations.push(allocation);
             }
         }
         Ok(())
@@ -163,10 +164,12 @@ impl Control {
         self.counted[stream] = self.counted[stream].wrapping_add(blocks);
     }
 
+    /// If there is one, call [`Self::reset_claim`].
+    ///
     /// # Safety
-    /// The launch with this serial must be one that can fault, and have finished on `stream`.
+    /// The launch with this serial must be one that can fault, and have finished.
     #[inline]
-    pub(super) unsafe fn take_fault(&self, serial: u32, stream: sys::CUstream) -> Option<Failure> {
+    pub(super) unsafe fn take_fault(&self, serial: u32) -> Option<Failure> {
         // SAFETY: the serial is within the log, and no kernel has it until its stream reuses it,
         // which is after the claim's reset.
         unsafe {
@@ -174,26 +177,17 @@ impl Control {
             let Entry { code, details } =
                 Some(entry.read_volatile()).filter(|entry| entry.code != 0)?;
             entry.write_volatile(Entry::default());
-            // This fails only with the context, which the next poll reports.
-            let _ = cu!(cuMemsetD32Async(self.word(CLAIMS_AT + serial as usize), 0, 1, stream));
             Some(match code {
                 STATUS_CODE => Failure::Status(details[0] as i32),
                 _ => Fault::from_device(code, details).into(),
             })
         }
     }
-}
 
-impl Drop for Control {
-    fn drop(&mut self) {
-        // SAFETY: this memory goes with its back end, when nothing is running.
-        unsafe {
-            if self.words != 0 {
-                let _ = cu!(cuMemFree_v2(self.words));
-            }
-            for pinned in [self.faults, self.flags].into_iter().filter(|&pinned| pinned != 0) {
-                let _ = cu!(cuMemFreeHost(pinned as *mut _));
-            }
-        }
+    /// # Safety
+    /// The stream must be the one that has this serial.
+    pub(super) unsafe fn reset_claim(&self, serial: u32, stream: sys::CUstream) -> Result<()> {
+        // SAFETY: the word is ours, and the next launch with this serial follows on the stream.
+        unsafe { cu!(cuMemsetD32Async(self.word(CLAIMS_AT + serial as usize), 0, 1, stream)) }
     }
 }

@@ -1,9 +1,11 @@
 //! An instantiated CUDA graph. Kernels are nodes of ours, which can be patched; the rest is captured.
 
+use std::collections::hash_map::Entry;
 use std::ffi::c_void;
 use std::ptr::{null, null_mut};
 
 use cudarc::driver::sys::{self, CUgraphInstantiate_flags};
+use rustc_hash::FxHashMap;
 
 use super::code::Code;
 use super::control::LaunchParameter;
@@ -11,13 +13,21 @@ use super::driver::cu;
 use super::module::Geometry;
 use super::stream::Stream;
 use super::transfer;
+use super::workspaces::{Workspaces, chains};
 use crate::backend::{Call, GraphNode, NodeWork};
 use crate::error::Result;
 use crate::ir::KernelId;
 
+/// What a graph's kernels draw on.
+pub(super) struct Resources<'a> {
+    pub(super) codes: &'a [Code],
+    pub(super) workspaces: &'a mut Workspaces,
+}
+
 /// A kernel's node, with its first call as the executable has it now.
 struct KernelNode {
     handle: sys::CUgraphNode,
+    chain: usize,
     kernel: KernelId,
     record: Vec<u64>,
 }
@@ -31,6 +41,8 @@ pub(super) struct Graph {
     /// alone spares patching a serial into every node.
     begin: Option<(sys::CUgraphNode, sys::CUfunction)>,
     shared: LaunchParameter,
+    /// Of each chain that has had a reduction.
+    workspaces: FxHashMap<usize, u64>,
 }
 
 /// What later nodes must follow of an earlier one.
@@ -61,20 +73,39 @@ fn node_parameters(
     }
 }
 
+fn with_parameters<R>(
+    code: &Code,
+    calls: &[Call<'_>],
+    shared: LaunchParameter,
+    apply: impl FnOnce(&sys::CUDA_KERNEL_NODE_PARAMS) -> R,
+) -> R {
+    code.with_parameters(&shared, calls, &mut Vec::new(), |geometry, parameters| {
+        apply(&node_parameters(geometry, parameters))
+    })
+}
+
 impl Graph {
+    pub(super) fn new(shared: LaunchParameter) -> Result<Self> {
+        // SAFETY: the call has no preconditions.
+        let graph = unsafe { cu!(cuGraphCreate(=> 0)) }?;
+        let (kernels, workspaces) = Default::default();
+        Ok(Self { graph, executable: null_mut(), kernels, begin: None, shared, workspaces })
+    }
+
+    /// Destroys it. Launches that are under way still finish, and use these until then.
+    pub(super) fn into_workspaces(self) -> Vec<u64> {
+        self.workspaces.values().copied().collect()
+    }
+
     /// With `overlap`, a brief kernel starts while its predecessors end, and waits for them on the
     /// device.
     pub(super) fn build(
-        codes: &[Code],
+        &mut self,
+        Resources { codes, workspaces }: Resources<'_>,
         lanes: &mut [Stream],
         (nodes, edges): (&[GraphNode<'_>], &[(u32, u32)]),
-        shared: LaunchParameter,
         overlap: bool,
-    ) -> Result<Self> {
-        // SAFETY: the call has no preconditions.
-        let graph = unsafe { cu!(cuGraphCreate(=> 0)) }?;
-        let mut built =
-            Self { graph, executable: null_mut(), kernels: Vec::new(), begin: None, shared };
+    ) -> Result<()> {
         let code = |node: &GraphNode<'_>| match node.work {
             NodeWork::Launches(calls) => Some(&codes[calls[0].kernel.index()]),
             NodeWork::Zero(_) => None,
@@ -86,14 +117,15 @@ impl Graph {
         let mut start = Tail { handles: Vec::new(), overlaps: overlap };
         if let Some(function) = nodes.iter().find_map(|node| code(node)?.begin()) {
             let handle =
-                built.with_begin_parameters(function, 0, |node| built.add(node, &[], false))?;
+                self.with_begin_parameters(function, 0, |node| self.add(node, &[], false))?;
             start.handles.push(handle);
-            built.begin = Some((handle, function));
+            self.begin = Some((handle, function));
         }
         let mut before = vec![Vec::new(); nodes.len()];
         edges.iter().for_each(|&(from, to)| before[to as usize].push(from as usize));
         let (mut tails, mut has_captured) = (Vec::<Tail>::new(), false);
-        for (node, before) in nodes.iter().zip(before) {
+        let chains = chains(&Vec::from_iter(nodes.iter().map(|node| node.lane)), &before);
+        for ((node, before), chain) in nodes.iter().zip(before).zip(chains) {
             let before = || {
                 before.iter().map(|&node| &tails[node]).chain(before.is_empty().then_some(&start))
             };
@@ -110,17 +142,24 @@ impl Graph {
                     Some(code @ (Code::Translated(_) | Code::Foreign(_))),
                 ) => {
                     let starts_early = overlaps && before().all(|tail| tail.overlaps);
-                    let add = |node: &_| built.add(node, &after, starts_early);
-                    let handle = built.with_parameters(code, calls, node.is_brief, add)?;
+                    let shared = self.shared_for(code, calls, chain, workspaces)?;
+                    let add = |node: &_| self.add(node, &after, starts_early);
+                    let handle =
+                        with_parameters(code, calls, shared.with_brief(node.is_brief), add)?;
                     let Call { kernel, record, .. } = calls[0];
-                    built.kernels.push(KernelNode { handle, kernel, record: record.to_vec() });
+                    self.kernels.push(KernelNode {
+                        handle,
+                        chain,
+                        kernel,
+                        record: record.to_vec(),
+                    });
                     vec![handle]
                 }
                 (work, code) => {
                     has_captured = true;
-                    let lane = lanes[node.lane].native()?;
+                    let (lane, shared) = (lanes[node.lane].native()?, self.shared);
                     // SAFETY: this is only captured, and runs under the contract of `launch`.
-                    lane.capture(graph, &after, || unsafe {
+                    lane.capture(&mut self.graph, &after, || unsafe {
                         match (work, code) {
                             (NodeWork::Zero(span), _) => transfer::zero(lane.raw(), span),
                             (NodeWork::Launches(calls), Some(Code::Native(status))) => {
@@ -136,8 +175,8 @@ impl Graph {
         let priorities = CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
         let flags = if has_captured { priorities.0.into() } else { 0 };
         // SAFETY: every capture has ended.
-        built.executable = unsafe { cu!(cuGraphInstantiateWithFlags(=> graph, flags)) }?;
-        Ok(built)
+        self.executable = unsafe { cu!(cuGraphInstantiateWithFlags(=> self.graph, flags)) }?;
+        Ok(())
     }
 
     fn add(
@@ -162,17 +201,22 @@ impl Graph {
         }
     }
 
-    fn with_parameters<R>(
-        &self,
+    /// The first parameter of a node on this chain.
+    fn shared_for(
+        &mut self,
         code: &Code,
         calls: &[Call<'_>],
-        is_brief: bool,
-        apply: impl FnOnce(&sys::CUDA_KERNEL_NODE_PARAMS) -> R,
-    ) -> R {
-        let shared = self.shared.with_brief(is_brief);
-        code.with_parameters(&shared, calls, &mut Vec::new(), |geometry, parameters| {
-            apply(&node_parameters(geometry, parameters))
-        })
+        chain: usize,
+        workspaces: &mut Workspaces,
+    ) -> Result<LaunchParameter> {
+        if !code.needs_workspace(calls) {
+            return Ok(self.shared);
+        }
+        let workspace = match self.workspaces.entry(chain) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(absent) => *absent.insert(workspaces.borrow()?),
+        };
+        Ok(self.shared.with_workspace(workspace))
     }
 
     fn with_begin_parameters<R>(
@@ -195,7 +239,7 @@ impl Graph {
     /// As for any launch. The patches must fit the graph, as the back-end trait says.
     pub(super) unsafe fn launch(
         &mut self,
-        codes: &[Code],
+        Resources { codes, workspaces }: Resources<'_>,
         patches: &[Call<'_>],
         first_serial: u32,
         stream: sys::CUstream,
@@ -209,12 +253,14 @@ impl Graph {
                 }
             };
             for (index, call) in patches.iter().enumerate() {
-                let node = &mut self.kernels[index];
-                if node.kernel != call.kernel || node.record != call.record {
+                let KernelNode { handle, chain, kernel, ref record } = self.kernels[index];
+                if kernel != call.kernel || record != call.record {
+                    let (code, calls) = (&codes[call.kernel.index()], std::slice::from_ref(call));
+                    let shared = self.shared_for(code, calls, chain, workspaces)?;
+                    with_parameters(code, calls, shared, patch(handle))?;
+                    let node = &mut self.kernels[index];
                     node.kernel = call.kernel;
                     call.record.clone_into(&mut node.record);
-                    let (code, patch) = (&codes[call.kernel.index()], patch(node.handle));
-                    self.with_parameters(code, std::slice::from_ref(call), true, patch)?;
                 }
             }
             if let Some((handle, function)) = self.begin {
@@ -232,7 +278,9 @@ impl Drop for Graph {
             if !self.executable.is_null() {
                 let _ = cu!(cuGraphExecDestroy(self.executable));
             }
-            let _ = cu!(cuGraphDestroy(self.graph));
+            if !self.graph.is_null() {
+                let _ = cu!(cuGraphDestroy(self.graph));
+            }
         }
     }
 }

@@ -2,46 +2,55 @@
 //!
 //! cudarc's safe layer tracks events per buffer and synchronises on drops, which is the runtime's
 //! own job, so only its bindings are used. The device's primary context is shared with any other
-//! CUDA code in the process.
+//! CUDA code in the process. Each method that calls the driver enters that context itself.
 
 mod cache;
 mod clock;
 mod code;
 mod compiler;
+mod context;
 mod control;
 pub(crate) mod discovery;
 mod driver;
+mod event;
 mod foreign;
+mod functions;
 mod graph;
+mod graphs;
 mod interop;
 mod library;
+mod memory;
 mod module;
 mod native;
 mod signature;
 mod stream;
 mod transfer;
+mod workspaces;
 
-use std::collections::VecDeque;
 use std::ffi::c_void;
-use std::ptr::null_mut;
+use std::rc::Rc;
 use std::time::Instant;
 
 use clock::Clock;
 use code::Code;
 pub(crate) use compiler::Compiler;
-use control::{BASE_WORDS, Control, Signal};
+use context::{Context, Entered};
+use control::{Control, Signal};
 pub use cudarc;
 pub use cudarc::driver::LaunchConfig;
-use cudarc::driver::sys::{self, CUevent_flags, CUresult};
-use driver::{check, cu};
-use graph::Graph;
+use cudarc::driver::sys::CUstreamCaptureMode;
+use driver::cu;
+use event::Event;
+use functions::Functions;
+use graph::Resources;
+use graphs::Graphs;
 pub use interop::LentSlice;
 pub(crate) use interop::{CudaSlice, CudaStream, Marker, check_device, import};
 pub use library::load_cuda_library;
 use module::{Geometry, Module};
 pub use native::NativeStream;
-use rustc_hash::FxHashMap;
 use stream::Stream;
+use transfer::Way;
 
 use super::{Backend, Call, EventId, Expected, Failure, GraphNode, Kernel, Properties, Transfer};
 use crate::api::DeviceInfo;
@@ -54,32 +63,8 @@ use crate::region::Span;
 /// The driver has eight hardware queues by default; more streams would share them.
 const POOL_STREAMS: usize = 8;
 
-/// A reference to the primary context.
-struct Context {
-    device: sys::CUdevice,
-    handle: sys::CUcontext,
-}
-
-impl Context {
-    fn make_current(&self) {
-        // SAFETY: the context is retained. If this fails, so does the next call, with the reason.
-        unsafe {
-            if cu!(cuCtxGetCurrent(=>)).ok() != Some(self.handle) {
-                let _ = cu!(cuCtxSetCurrent(self.handle));
-            }
-        }
-    }
-}
-
-impl Drop for Context {
-    fn drop(&mut self) {
-        // SAFETY: this undoes our one retain, after all that used the context is gone.
-        let _ = unsafe { cu!(cuDevicePrimaryCtxRelease_v2(self.device)) };
-    }
-}
-
-struct Event {
-    handle: sys::CUevent,
+struct Mark {
+    event: Event,
     /// When it was last recorded, if it is timed.
     recorded: Option<Instant>,
     /// Tells of completion about a microsecond before the driver does.
@@ -88,35 +73,32 @@ struct Event {
 
 pub(crate) struct Cuda {
     info: DeviceInfo,
-    ordinal: usize,
     max_priority: u8,
     /// Programmatic dependent launch, from compute capability 9.0: a kernel's blocks start while
     /// the one before it runs, and wait for it on the device. It hides a third of the gap between
     /// kernels, but waiting blocks take room, so it is only for brief ones.
     can_overlap: bool,
     streams: Vec<Stream>,
-    /// The streams that graphs are captured on.
-    lanes: Vec<Stream>,
-    events: Vec<Event>,
-    /// With the word that holds each one's first serial.
-    graphs: FxHashMap<GraphId, (Graph, usize)>,
-    /// Longest unused first, since a destroyed graph may still be running.
-    free_base_words: VecDeque<usize>,
+    marks: Vec<Mark>,
+    graphs: Graphs,
     codes: Vec<Code>,
     control: Control,
     clock: Clock,
     table: Vec<u64>,
-    // Last, so that it is dropped last.
+    /// The GPUs that it may copy from.
+    peers: Vec<Context>,
+    // Last, so that the context is current and alive while the other fields are dropped.
+    while_dropping: Option<Entered>,
     context: Context,
 }
 
-// SAFETY: driver objects may be used from any thread whose current context is theirs, which `enter`
-// sees to, and `&mut self` keeps graph calls from running at once.
+// SAFETY: driver objects may be used from any thread that has entered their context, and `&mut self`
+// keeps graph calls from running at once. All that share an `Rc` are within it.
 unsafe impl Send for Cuda {}
 
 impl Cuda {
     pub(crate) fn open(ordinal: usize, pool: Option<usize>) -> Result<(Self, Compiler)> {
-        let ((device, driver_version), info) =
+        let ((_, driver_version), info) =
             (driver::find_device(ordinal)?, discovery::describe(ordinal)?);
         let (major, minor) = info.compute_capability.expect("a GPU has one");
         let compiler = Compiler::new((10 * major + minor) as i32)?;
@@ -126,41 +108,55 @@ impl Cuda {
                 (driver::version_text(driver_version), driver::version_text(compiler.version));
             return Err(ErrorKind::DriverTooOld { driver, needed }.into());
         }
-        // SAFETY: the device exists.
-        let handle = unsafe { cu!(cuDevicePrimaryCtxRetain(=> device)) }?;
-        let context = Context { device, handle };
-        context.make_current();
+        let context = Context::retain(ordinal)?;
+        let _entered = context.enter();
         // The driver's priorities are more urgent the lower they are.
         let mut greatest = 0;
         // SAFETY: the call only writes its results.
         unsafe { cu!(cuCtxGetStreamPriorityRange(=> &mut greatest)) }?;
+        let functions = Rc::new(Functions::new(compiler.clone(), context.device));
         let streams = |pool: usize| {
             let stream = |index| {
-                Stream::new(ordinal, if is_urgent_stream(index, pool) { greatest } else { 0 })
+                let priority = if is_urgent_stream(index, pool) { greatest } else { 0 };
+                Stream::new(ordinal, priority, functions.clone())
             };
             (0..pool + SPECIAL_STREAMS).map(stream).collect()
         };
+        let can_overlap = major >= 9;
         let cuda = Self {
             info,
-            ordinal,
             max_priority: greatest.unsigned_abs() as u8,
-            can_overlap: major >= 9,
+            can_overlap,
             streams: streams(pool.unwrap_or(POOL_STREAMS)),
-            lanes: streams(MAX_POOL),
-            events: Vec::new(),
-            graphs: FxHashMap::default(),
-            free_base_words: (1..BASE_WORDS).collect(),
+            marks: Vec::new(),
+            graphs: Graphs::new(streams(MAX_POOL), can_overlap),
             codes: Vec::new(),
             control: Control::default(),
-            clock: Clock::start()?,
+            clock: Clock::default(),
             table: Vec::new(),
+            peers: Vec::new(),
+            while_dropping: None,
             context,
         };
         Ok((cuda, compiler))
     }
 
-    fn event(&self, event: EventId) -> sys::CUevent {
-        self.events[event.0 as usize].handle
+    /// Makes a call that the order of work rests on. After a failure the executor gives up on all
+    /// that is in flight and lets go of its memory, so that work is waited for here. A lost context
+    /// has stopped it already, and makes these waits fail at once.
+    #[inline]
+    fn ordering<T>(&mut self, call: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let _entered = self.context.enter();
+        call(self).inspect_err(|_| {
+            // The cause may be a capture elsewhere in the process, which would forbid waiting too.
+            let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+            // SAFETY: the call only swaps the thread's mode with its argument.
+            let mut swap_mode =
+                || drop(unsafe { cu!(cuThreadExchangeStreamCaptureMode(&mut mode)) });
+            swap_mode();
+            self.streams.iter().for_each(Stream::drain);
+            swap_mode();
+        })
     }
 }
 
@@ -172,24 +168,25 @@ impl Backend for Cuda {
             compute: Space::Device,
             batching: Batching::MergedAndGraphs,
             streams: self.streams.len() - SPECIAL_STREAMS,
-            gpu: Some(self.ordinal),
+            gpu: Some(self.context.ordinal),
             family: 1,
             checks_races: false,
         }
     }
 
-    fn enter(&mut self) {
-        self.context.make_current();
-    }
-
     fn load(&mut self, id: KernelId, kernel: &Kernel) -> Result<()> {
+        let _entered = self.context.enter();
         self.codes.push(Code::Missing);
         self.control.prepare(kernel.translation.can_fault)?;
+        if kernel.translation.blocks.most.is_some() {
+            self.control.workspaces.prepare()?;
+        }
         self.codes[id.index()] = Code::Translated(Module::load(kernel)?);
         Ok(())
     }
 
     fn load_foreign(&mut self, id: KernelId, foreign: &Foreign) -> Result<Interface> {
+        let _entered = self.context.enter();
         self.codes.push(Code::Missing);
         let (code, interface) = foreign::load(foreign, self.context.device)?;
         self.control.prepare(interface.can_fault)?;
@@ -197,36 +194,32 @@ impl Backend for Cuda {
         Ok(interface)
     }
 
-    fn allocate(&mut self, space: Space, bytes: usize) -> Result<u64> {
-        let (mut device, mut host, mut available, mut total) = (0, null_mut(), 0, 0);
-        // SAFETY: each call only writes its results.
-        unsafe {
-            let (call, status, memory) = match space {
-                Space::Device => ("cuMemAlloc", sys::cuMemAlloc_v2(&mut device, bytes), "device"),
-                Space::Host => (
-                    "cuMemHostAlloc",
-                    sys::cuMemHostAlloc(&mut host, bytes, sys::CU_MEMHOSTALLOC_DEVICEMAP),
-                    "pinned",
-                ),
-            };
-            if status == CUresult::CUDA_ERROR_OUT_OF_MEMORY {
-                if space == Space::Device {
-                    cu!(cuMemGetInfo_v2(&mut available, &mut total))?;
-                }
-                return Err(ErrorKind::OutOfMemory { memory, requested: bytes, available }.into());
-            }
-            check(call, status).map(|()| device | host as u64)
+    /// A second device on the same card is a peer too, so that one card exercises the same calls.
+    fn meet(&mut self, peer: usize) {
+        // A GPU that is in use has its context already, so retaining that does not fail.
+        if self.peers.iter().all(|known| known.ordinal != peer)
+            && let Ok(peer) = Context::retain(peer)
+        {
+            self.context.reach(&peer);
+            self.peers.push(peer);
         }
     }
 
+    fn free_memory(&mut self) -> usize {
+        let _entered = self.context.enter();
+        // It fails only with the context. The allocation that follows then says so.
+        memory::available().unwrap_or(usize::MAX)
+    }
+
+    fn allocate(&mut self, space: Space, bytes: usize) -> Result<u64> {
+        let _entered = self.context.enter();
+        memory::allocate(space, bytes)
+    }
+
     unsafe fn free(&mut self, space: Space, address: u64, _: usize) {
-        // SAFETY: the block is ours and unused. Freeing fails only with the context.
-        let _ = unsafe {
-            match space {
-                Space::Device => cu!(cuMemFree_v2(address)),
-                Space::Host => cu!(cuMemFreeHost(address as *mut _)),
-            }
-        };
+        let _entered = self.context.enter();
+        // SAFETY: the contracts are the same.
+        unsafe { memory::free(space, address) }
     }
 
     unsafe fn launch(
@@ -235,6 +228,7 @@ impl Backend for Cuda {
         calls: &[Call<'_>],
         expected: Expected,
     ) -> Result<()> {
+        let _entered = self.context.enter();
         let code = &self.codes[calls[0].kernel.index()];
         let mut shared = self.control.parameter(0, expected.brief);
         if let Code::Native(status) = code {
@@ -246,6 +240,8 @@ impl Backend for Cuda {
         let has_steps = calls[calls.len() - 1].after > 0;
         if has_steps {
             shared = self.control.with_counters(shared, stream);
+        } else if code.needs_workspace(calls) {
+            shared = shared.with_workspace(self.control.workspaces.of_stream(stream));
         }
         let overlap = self.can_overlap && expected.brief && code.can_start_early();
         code.with_parameters(&shared, calls, &mut self.table, |geometry, parameters| {
@@ -266,6 +262,7 @@ impl Backend for Cuda {
         call: Call<'_>,
         expected: Expected,
     ) -> Result<()> {
+        let _entered = self.context.enter();
         // SAFETY: the parameters are those of `ab_round_trip`, and the contracts are the same.
         unsafe {
             let mut geometry = match &self.codes[call.kernel.index()] {
@@ -307,69 +304,70 @@ impl Backend for Cuda {
     }
 
     unsafe fn copy(&mut self, stream: usize, transfer: Transfer) -> Result<()> {
+        let _entered = self.context.enter();
+        let way = Way::of(&transfer, &self.context, &self.peers)?;
         // SAFETY: the contracts are the same.
-        unsafe { transfer::copy(self.streams[stream].extend()?, transfer) }
+        unsafe { transfer::copy(self.streams[stream].extend()?, way, transfer) }
     }
 
     unsafe fn zero(&mut self, stream: usize, span: Span) -> Result<()> {
+        let _entered = self.context.enter();
         // SAFETY: the contracts are the same.
         unsafe { transfer::zero(self.streams[stream].extend()?, span) }
     }
 
     fn create_event(&mut self, timed: bool) -> Result<EventId> {
-        let flags = if timed {
-            CUevent_flags::CU_EVENT_DEFAULT
-        } else {
-            CUevent_flags::CU_EVENT_DISABLE_TIMING
-        };
-        // SAFETY: the call has no preconditions.
-        let handle = unsafe { cu!(cuEventCreate(=> flags as u32)) }?;
-        self.events.push(Event { handle, recorded: timed.then(Instant::now), signal: None });
-        Ok(EventId(self.events.len() as u64 - 1))
+        let event = self.ordering(|_| Event::new(timed))?;
+        self.marks.push(Mark { event, recorded: timed.then(Instant::now), signal: None });
+        Ok(EventId(self.marks.len() as u64 - 1))
     }
 
     fn record(&mut self, stream: usize, event: EventId) -> Result<()> {
-        let Event { recorded, signal, .. } = &mut self.events[event.0 as usize];
-        (*recorded, *signal) = (recorded.map(|_| Instant::now()), self.streams[stream].signal);
-        // SAFETY: both objects live as long as `self`.
-        unsafe { cu!(cuEventRecord(self.event(event), self.streams[stream].extend()?)) }
+        self.ordering(|Self { marks, streams, .. }| {
+            let Mark { event, recorded, signal } = &mut marks[event.0 as usize];
+            (*recorded, *signal) = (recorded.map(|_| Instant::now()), streams[stream].signal);
+            // SAFETY: the stream lives as long as `self`.
+            unsafe { event.record(streams[stream].extend()?) }
+        })
     }
 
     fn wait(&mut self, stream: usize, event: EventId) -> Result<()> {
-        // SAFETY: both objects live as long as `self`.
-        unsafe { cu!(cuStreamWaitEvent(self.streams[stream].extend()?, self.event(event), 0)) }
+        // SAFETY: the stream lives as long as `self`.
+        self.ordering(|Self { marks, streams, .. }| unsafe {
+            marks[event.0 as usize].event.hold_up(streams[stream].extend()?)
+        })
     }
 
     fn query(&mut self, event: EventId) -> Result<bool> {
+        let index = event.0 as usize;
         // SAFETY: the signal came from `self.control`.
-        if self.events[event.0 as usize].signal.is_some_and(|signal| unsafe { signal.is_raised() })
-        {
+        if self.marks[index].signal.is_some_and(|signal| unsafe { signal.is_raised() }) {
             return Ok(true);
         }
-        // SAFETY: the event lives as long as `self`.
-        match unsafe { sys::cuEventQuery(self.event(event)) } {
-            CUresult::CUDA_ERROR_NOT_READY => Ok(false),
-            status => check("cuEventQuery", status).map(|()| true),
-        }
+        self.ordering(|cuda| cuda.marks[index].event.is_reached())
     }
 
     fn elapsed(&mut self, start: EventId, end: EventId) -> Result<Nanos> {
-        // SAFETY: the events live as long as `self`.
-        let milliseconds =
-            unsafe { cu!(cuEventElapsedTime_v2(=> self.event(start), self.event(end))) }?;
-        Ok((milliseconds * 1e6) as Nanos)
+        let _entered = self.context.enter();
+        let [start, end] = [start, end].map(|event| &self.marks[event.0 as usize].event);
+        Ok((start.milliseconds_to(end)? * 1e6) as Nanos)
     }
 
     fn reached_at(&mut self, event: EventId) -> Result<Instant> {
-        let Event { handle, recorded, .. } = &mut self.events[event.0 as usize];
-        self.clock.time_of(handle, recorded.expect("the event is timed"))
+        let _entered = self.context.enter();
+        let Mark { event, recorded, .. } = &mut self.marks[event.0 as usize];
+        self.clock.time_of(event, recorded.expect("the event is timed"))
     }
 
     fn take_fault(&mut self, stream: usize, serial: u32) -> Option<Failure> {
         // SAFETY: the executor asks only about finished launches of kernels that can fault.
-        let fault = unsafe { self.control.take_fault(serial, self.streams[stream].handle) };
-        self.streams[stream].ends_in_brief_kernel &= fault.is_none();
-        fault
+        let fault = unsafe { self.control.take_fault(serial) }?;
+        let _entered = self.context.enter();
+        // SAFETY: the serial is that stream's. These fail only with the context, which the next poll
+        // reports.
+        let _ = (self.streams[stream].extend())
+            .and_then(|stream| unsafe { self.control.reset_claim(serial, stream) });
+        Some(fault)
     }
 
     fn build_graph(
@@ -378,17 +376,9 @@ impl Backend for Cuda {
         nodes: &[GraphNode<'_>],
         edges: &[(u32, u32)],
     ) -> Result<()> {
-        // Keeping half the words unused gives destroyed graphs time to finish.
-        let limit = BASE_WORDS / 2;
-        if self.graphs.len() == limit {
-            return Err(ErrorKind::Limit { what: "graphs", limit, actual: limit + 1 }.into());
-        }
-        let (word, overlap) = (self.free_base_words[0], self.can_overlap);
-        let shared = self.control.parameter(word, true);
-        let graph = Graph::build(&self.codes, &mut self.lanes, (nodes, edges), shared, overlap)?;
-        self.free_base_words.pop_front();
-        self.graphs.insert(id, (graph, word));
-        Ok(())
+        let _entered = self.context.enter();
+        self.graphs.destroy(id, &mut self.streams);
+        self.graphs.build(id, (nodes, edges), &self.codes, &mut self.control)
     }
 
     unsafe fn launch_graph(
@@ -398,21 +388,24 @@ impl Backend for Cuda {
         patches: &[Call<'_>],
         first_serial: u32,
     ) -> Result<()> {
-        let stream = self.streams[stream].extend()?;
-        let (graph, _) = self.graphs.get_mut(&id).ok_or_else(super::no_graph)?;
+        let _entered = self.context.enter();
+        let resources = Resources { codes: &self.codes, workspaces: &mut self.control.workspaces };
         // SAFETY: lowering reuses an id only for nodes that fit, and the contracts are the same.
-        unsafe { graph.launch(&self.codes, patches, first_serial, stream) }
+        unsafe {
+            self.graphs.launch(id, resources, (patches, first_serial), (&mut self.streams, stream))
+        }
     }
 
     fn destroy_graph(&mut self, id: GraphId) {
-        self.free_base_words.extend(self.graphs.remove(&id).map(|(_, word)| word));
+        let _entered = self.context.enter();
+        self.graphs.destroy(id, &mut self.streams);
     }
 }
 
 impl Drop for Cuda {
     fn drop(&mut self) {
-        self.context.make_current();
-        // SAFETY: the events are ours, and nothing uses them again.
-        self.events.iter().for_each(|event| drop(unsafe { cu!(cuEventDestroy_v2(event.handle)) }));
+        self.while_dropping = Some(self.context.enter());
+        // The reset of a fault's claim, or the end of a kernel that has signalled, may be left.
+        self.streams.iter().for_each(Stream::drain);
     }
 }

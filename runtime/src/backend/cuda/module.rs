@@ -88,6 +88,11 @@ impl Module {
         Geometry { function, grid, block, shared_bytes: 0 }
     }
 
+    #[inline]
+    pub(super) fn needs_workspace(&self, calls: &[Call<'_>]) -> bool {
+        self.blocks.most.is_some() && self.geometry(calls).grid != [1; 3]
+    }
+
     /// The parameter list, which points into `shared`, and into `calls` or, for a merged launch,
     /// `table`.
     pub(super) fn parameters(
@@ -162,7 +167,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_reduction_has_full_blocks_and_fits_its_slot() {
+    fn a_reduction_has_full_blocks_and_fits_its_workspace() {
         let lengths = [0, 1, 3, 256, 257, 4096, 100_003, 1 << 34];
         for most in [1, 7, 4096] {
             for (columns, rows) in lengths.into_iter().flat_map(|a| lengths.map(|b| (a, b))) {

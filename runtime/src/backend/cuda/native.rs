@@ -11,13 +11,15 @@ use cudarc::driver::sys::{self, CUstreamCaptureMode, CUstreamCaptureStatus};
 use cudarc::driver::{CudaContext, CudaStream};
 use rustc_hash::FxHashMap;
 
-use super::Compiler;
 use super::control::LaunchParameter;
 use super::driver::cu;
-use super::foreign::{ForeignModule, StatusModule};
+use super::foreign::StatusModule;
+use super::functions::Functions;
+use super::memory::Allocation;
 use crate::backend::Call;
 use crate::error::{ErrorKind, Result};
 use crate::foreign::NativeResult;
+use crate::ir::Space;
 use crate::kernel::abi::TAG;
 use crate::unwind::drop_quietly;
 
@@ -28,21 +30,26 @@ use crate::unwind::drop_quietly;
 pub struct NativeStream {
     stream: Arc<CudaStream>,
     states: RefCell<FxHashMap<TypeId, Rc<dyn Any>>>,
-    /// By source and name.
-    functions: RefCell<FxHashMap<[&'static str; 2], ForeignModule>>,
+    functions: Rc<Functions>,
     /// Graphs may hold their addresses, so none is freed before the runtime ends.
-    blocks: RefCell<Vec<u64>>,
+    blocks: RefCell<Vec<Allocation>>,
     scratch: Cell<(*mut u8, usize)>,
     status: Cell<*mut i32>,
     has_status: Cell<bool>,
     /// The graph that the stream is being captured into, or null.
     graph: Cell<sys::CUgraph>,
+    /// The driver has destroyed that graph, as it does when a capture fails.
+    graph_is_gone: Cell<bool>,
 }
 
 impl NativeStream {
     /// # Safety
     /// The stream must be one of this device's primary context, and outlive the result.
-    pub(super) unsafe fn new(ordinal: usize, stream: sys::CUstream) -> Result<Self> {
+    pub(super) unsafe fn new(
+        ordinal: usize,
+        stream: sys::CUstream,
+        functions: Rc<Functions>,
+    ) -> Result<Self> {
         let context = CudaContext::new(ordinal).map_err(super::driver::from_cudarc)?;
         // SAFETY: the runtime does the ordering, and the caller vouches for the stream.
         let stream = unsafe {
@@ -52,12 +59,13 @@ impl NativeStream {
         Ok(Self {
             stream,
             states: RefCell::default(),
-            functions: RefCell::default(),
+            functions,
             blocks: RefCell::default(),
             scratch: Cell::new((null_mut(), 0)),
             status: Cell::new(null_mut()),
             has_status: Cell::new(false),
             graph: Cell::new(null_mut()),
+            graph_is_gone: Cell::new(false),
         })
     }
 
@@ -110,23 +118,20 @@ impl NativeStream {
         source: &'static str,
         name: &'static str,
     ) -> NativeResult<sys::CUfunction> {
-        if let Some(module) = self.functions.borrow().get(&[source, name]) {
-            return Ok(module.function);
+        match self.functions.get(source, name) {
+            Some(function) => Ok(function),
+            None => Ok(self.outside_capture(|| self.functions.load(source, name))??),
         }
-        let (major, minor) = self.stream.context().compute_capability()?;
-        let kernel = Compiler::new(10 * major + minor)?.compile_foreign(source, name, &[])?;
-        let device = self.stream.context().cu_device();
-        let (module, _) = self.outside_capture(|| ForeignModule::load(&kernel, device))??;
-        Ok(self.functions.borrow_mut().entry([source, name]).or_insert(module).function)
     }
 
     /// Device memory that lives as long as the runtime, such as a workspace for a
     /// [`state`](Self::state). It is aligned to 256 bytes, and not initialised.
     pub fn allocate(&self, bytes: usize) -> NativeResult<*mut u8> {
-        // SAFETY: the call has no preconditions, and a relaxed capture allows it.
-        let address = unsafe { cu!(cuMemAlloc_v2(=> bytes.max(1))) }?;
-        self.blocks.borrow_mut().push(address);
-        Ok(address as *mut u8)
+        // A relaxed capture allows this.
+        let block = Allocation::new(Space::Device, bytes.max(1))?;
+        let start = block.address as *mut u8;
+        self.blocks.borrow_mut().push(block);
+        Ok(start)
     }
 
     /// Device memory for this command's work alone; later commands get the same. It is aligned to
@@ -171,8 +176,11 @@ impl NativeStream {
         self.has_status.set(module.is_some());
         let outcome =
             call.closures.expect("a native command has closures").enqueue(self, call.record);
-        // The closure may have used another device.
-        self.stream.context().bind_to_thread().map_err(super::driver::from_cudarc)?;
+        let context = self.stream.context();
+        // SAFETY: the context is retained. The closure may have used another device.
+        unsafe { cu!(cuCtxSetCurrent(context.cu_ctx())) }?;
+        // cudarc keeps the errors of destructors for its next call, which would be another command's.
+        let outcome = outcome.and(context.check_err().map_err(super::driver::from_cudarc));
         let (mut serial, mut status) = (call.record[TAG] as u32, self.status.get());
         let Some(module) = module.filter(|_| !status.is_null()) else { return outcome };
         let mut parameters =
@@ -196,16 +204,19 @@ impl NativeStream {
     }
 
     /// Adds what `enqueue` puts on the stream to a graph, after the nodes given. Returns the nodes
-    /// that later ones must follow.
+    /// that later ones must follow. If the graph does not survive a failure, it is set to null.
     pub(super) fn capture(
         &self,
-        graph: sys::CUgraph,
+        graph: &mut sys::CUgraph,
         after: &[sys::CUgraphNode],
         enqueue: impl FnOnce() -> Result<()>,
     ) -> Result<Vec<sys::CUgraphNode>> {
-        self.begin_capture(graph, after)?;
+        self.begin_capture(*graph, after)?;
         let outcome = enqueue();
         let tails = self.end_capture();
+        if self.graph_is_gone.take() {
+            *graph = null_mut();
+        }
         outcome.and(tails)
     }
 
@@ -223,6 +234,7 @@ impl NativeStream {
 
     fn end_capture(&self) -> Result<Vec<sys::CUgraphNode>> {
         let mut graph = self.graph.replace(null_mut());
+        let had_graph = !graph.is_null();
         let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
         let (mut nodes, mut edges, mut len) = (null(), null(), 0);
         // SAFETY: the nodes are valid while the capture is active, and are copied before it ends.
@@ -239,7 +251,8 @@ impl NativeStream {
             let is_active =
                 asked.is_ok() && status == CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE;
             let tails = is_active.then(|| (0..len).map(|index| *nodes.add(index)).collect());
-            cu!(cuStreamEndCapture(self.raw(), &mut graph))?;
+            cu!(cuStreamEndCapture(self.raw(), &mut graph))
+                .inspect_err(|_| self.graph_is_gone.update(|is_gone| is_gone || had_graph))?;
             let ended =
                 || ErrorKind::Device { call: "stream capture", message: "it was cut short".into() };
             Ok(tails.ok_or_else(ended)?)
@@ -269,7 +282,5 @@ impl fmt::Debug for NativeStream {
 impl Drop for NativeStream {
     fn drop(&mut self) {
         drop_quietly(self.states.take());
-        // SAFETY: it goes with its back end, when nothing is running.
-        self.blocks.take().into_iter().for_each(|block| drop(unsafe { cu!(cuMemFree_v2(block)) }));
     }
 }

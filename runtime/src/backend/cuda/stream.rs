@@ -2,36 +2,55 @@
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
+use std::rc::Rc;
 
 use cudarc::driver::sys::{self, CUlaunchAttributeID, CUlaunchAttributeValue as Value};
 use smallvec::SmallVec;
 
 use super::control::Signal;
 use super::driver::cu;
+use super::functions::Functions;
 use super::module::Geometry;
 use super::native::NativeStream;
 use crate::error::Result;
+
+fn create(priority: i32) -> Result<sys::CUstream> {
+    let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+    // SAFETY: the call has no preconditions, and clamps the priority.
+    unsafe { cu!(cuStreamCreateWithPriority(=> flags, priority)) }
+}
+
+/// Has `enqueue` put a little work on an urgent stream of its own, and waits for it. The null
+/// stream would wait for the user's streams too.
+pub(super) fn on_own_stream<R>(enqueue: impl FnOnce(sys::CUstream) -> Result<R>) -> Result<R> {
+    let stream = create(i16::MIN.into())?;
+    let outcome = enqueue(stream);
+    // SAFETY: the stream is ours, and is not used again.
+    unsafe { cu!(cuStreamSynchronize(stream)).and(cu!(cuStreamDestroy_v2(stream))) }.and(outcome)
+}
 
 pub(super) struct Stream {
     ordinal: usize,
     /// As the driver counts: the lower, the more urgent.
     priority: i32,
     /// Null until first used.
-    pub(super) handle: sys::CUstream,
+    handle: sys::CUstream,
     native: Option<NativeStream>,
+    functions: Rc<Functions>,
     /// The last thing on it is a brief kernel, which the next one may overlap.
-    pub(super) ends_in_brief_kernel: bool,
+    ends_in_brief_kernel: bool,
     /// The last thing on it raises this.
     pub(super) signal: Option<Signal>,
 }
 
 impl Stream {
-    pub(super) fn new(ordinal: usize, priority: i32) -> Self {
+    pub(super) fn new(ordinal: usize, priority: i32, functions: Rc<Functions>) -> Self {
         Self {
             ordinal,
             priority,
             handle: null_mut(),
             native: None,
+            functions,
             ends_in_brief_kernel: false,
             signal: None,
         }
@@ -42,9 +61,7 @@ impl Stream {
     pub(super) fn extend(&mut self) -> Result<sys::CUstream> {
         (self.ends_in_brief_kernel, self.signal) = (false, None);
         if self.handle.is_null() {
-            let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
-            // SAFETY: the call has no preconditions.
-            self.handle = unsafe { cu!(cuStreamCreateWithPriority(=> flags, self.priority)) }?;
+            self.handle = create(self.priority)?;
         }
         Ok(self.handle)
     }
@@ -102,21 +119,28 @@ impl Stream {
         Ok(match &mut self.native {
             Some(native) => native,
             // SAFETY: it is dropped before the handle is destroyed.
-            absent => absent.insert(unsafe { NativeStream::new(self.ordinal, handle) }?),
+            absent => absent.insert(unsafe {
+                NativeStream::new(self.ordinal, handle, self.functions.clone())
+            }?),
         })
+    }
+
+    /// Returns when nothing runs on it any more, whether its work has ended or the context is lost.
+    pub(super) fn drain(&self) {
+        if !self.handle.is_null() {
+            // SAFETY: the stream is ours.
+            let _ = unsafe { cu!(cuStreamSynchronize(self.handle)) };
+        }
     }
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
+        self.drain();
+        self.native = None;
         if !self.handle.is_null() {
             // SAFETY: the stream is ours, and nothing uses it again.
-            unsafe {
-                // The reset of a fault's claim, or the end of a kernel that has signalled, may be left.
-                let _ = cu!(cuStreamSynchronize(self.handle));
-                self.native = None;
-                let _ = cu!(cuStreamDestroy_v2(self.handle));
-            }
+            let _ = unsafe { cu!(cuStreamDestroy_v2(self.handle)) };
         }
     }
 }

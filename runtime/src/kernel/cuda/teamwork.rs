@@ -2,18 +2,21 @@
 
 use super::Printer;
 use super::types::Types;
+use crate::kernel::abi::WORKSPACE_BYTES;
 use crate::kernel::teamwork::Team;
 
-/// The room for one launch's totals in the pool of `reduction.cu`, which holds them twice as wide.
-const SLOT_BYTES: usize = 32 << 10;
+/// The room for all blocks' totals, which a workspace holds twice as wide.
+const TOTALS_BYTES: usize = WORKSPACE_BYTES / 2;
 /// A few times what any GPU runs at once, so that the last blocks to finish leave little idle.
 const MOST_BLOCKS: usize = 4096;
 
 impl Team {
     /// The most blocks that a launch may have, if the kernel has reductions.
     pub(in crate::kernel) fn most_blocks(&self) -> Option<u64> {
-        let bytes: usize = self.totals.iter().map(|total| total.bytes.next_multiple_of(8)).sum();
-        Some(SLOT_BYTES.checked_div(bytes)?.clamp(1, MOST_BLOCKS) as u64)
+        let layouts = || self.totals.iter().map(|total| total.layout);
+        let align = layouts().map(|layout| layout.align()).fold(8, usize::max);
+        let bytes: usize = layouts().map(|layout| layout.size().next_multiple_of(align)).sum();
+        Some(TOTALS_BYTES.checked_div(bytes)?.clamp(1, MOST_BLOCKS) as u64)
     }
 
     /// The macros that `entry.cu` asks about, and the helpers that the kernel may call.
@@ -29,6 +32,7 @@ impl Team {
         if let (Some(first), Some(blocks)) = (self.totals.first(), self.most_blocks()) {
             text += &format!("#define AB_RESULT_WORD {}\n", first.word);
             text += &format!("#define AB_MOST_BLOCKS {blocks}\n");
+            text += &format!("#define AB_WORKSPACE_BYTES {WORKSPACE_BYTES}\n");
         }
         if self.reports_directly || !self.totals.is_empty() {
             text += concat!(include_str!("atomics.cu"), "\n", include_str!("collectives.cu"));

@@ -1,8 +1,5 @@
 //! `f16` and `bf16` round once, to the nearest, from every other number.
 
-use std::env;
-use std::io::{self, Write};
-
 use super::harness::Launch;
 use crate::backend::cuda::Compiler;
 use crate::kernel::operations::{cast, from_bits, to_bits};
@@ -104,14 +101,7 @@ fn halves_are_arguments_fields_constants_and_variables() {
 /// Such a GPU has no instruction that rounds to `bf16`.
 #[test]
 fn halves_compile_for_the_oldest_supported_gpu() {
-    let compiler = match Compiler::new(75) {
-        Ok(compiler) => compiler,
-        Err(error) => {
-            assert_ne!(env::var("CI").as_deref(), Ok("true"), "{error}");
-            // Unlike `eprintln!`, this gets past the test runner's capture.
-            return writeln!(io::stderr(), "SKIPPED: halves are not compiled: {error}").unwrap();
-        }
-    };
+    let Some(compiler) = Compiler::uncached(75) else { return };
     let mut launch = Launch::new([1]);
     let to_brain = convert::<f16, bf16, 1>(launch.read(&[f16::ONE]), launch.output());
     let to_half = convert::<bf16, f16, 1>(launch.read(&[bf16::ONE]), launch.output());
