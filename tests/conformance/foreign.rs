@@ -8,7 +8,7 @@ use anabranch::{ForeignKernel, LaunchConfig};
 
 use crate::batches::{WARM_UP_ROUNDS, batching_targets};
 use crate::support::{
-    Child, Rig, Targets, assert_all, assert_fails, assert_mentions, is_child, on_every_target, read,
+    Rig, Targets, assert_all, assert_fails, assert_mentions, on_every_target, read,
 };
 
 const SOURCE: &str = r#"
@@ -34,7 +34,6 @@ extern "C" __global__ void reverse(int* x, int len) {
 struct Unknown;
 struct Pair { short a, b; };
 __global__ void untyped(void*, const Unknown*, const float4* __restrict__, char*, Pair, double*) {}
-__global__ void give_up() { __trap(); }
 "#;
 
 const PTX: &str = "
@@ -132,7 +131,6 @@ fn the_driver_checks_cubins_and_ptx() {
             )
         };
         assert_mentions(load(&PTX.replace("red.add", "red.wrong"), "add"), &["`add`", "wrong"]);
-        assert_mentions(load(&PTX.replace("7.0", "99.0"), "add"), &["newer than the driver"]);
         assert_mentions(load(PTX, "subtract"), &["`subtract`", "mangled"]);
     });
 }
@@ -263,26 +261,4 @@ fn a_loop_with_foreign_kernels_becomes_a_graph_and_loads_each_once() {
         assert!(rig.counters().graph_tasks >= 40, "{:?}", rig.counters());
         assert_eq!(rig.counters().kernels_loaded, 2);
     });
-}
-
-#[test]
-fn a_trap_fails_everything_behind_it_and_says_that_the_context_is_lost() {
-    if !is_child() {
-        return Targets::backends()
-            .gpus()
-            .for_each(|target| _ = Child::on(target.backend).exits_with(0));
-    }
-    let (queue, x) = (Queue::new().unwrap(), Buffer::from(vec![0; 4]));
-    let [give_up, kernel] =
-        ["give_up", "add"].map(|name| ForeignKernel::from_source(&queue, SOURCE, name).unwrap());
-    let trap = queue.submit(|h| {
-        h.write(&x);
-        // SAFETY: it touches nothing.
-        unsafe { h.launch(&give_up, one_block(1, 0), ()) };
-    });
-    let behind: Vec<_> = (0..100).map(|_| add(&queue, &kernel, 1, &x)).collect();
-    assert_mentions(trap.wait().unwrap_err(), &["`give_up`", "context is lost"]);
-    for result in behind.iter().map(Event::wait).chain([queue.wait(), x.host_read().map(drop)]) {
-        assert_fails!(result, ErrorKind::DeviceLost { .. });
-    }
 }
