@@ -99,6 +99,8 @@ pub struct Translation {
     /// The record words holding integer values or extents that a loop's length depends on. Launches
     /// that differ much in these are not assumed to take equally long.
     pub loop_words: Vec<usize>,
+    /// Bit `i` says that the `i`-th accessor parameter is a `&mut T` that is set before any read.
+    pub overwritten: u64,
     /// What its launches' geometry must be.
     pub blocks: Blocks,
 }

@@ -70,6 +70,7 @@ fn translate<K: Kernel<N>, const N: usize>() -> Translation {
         record_words,
         can_fault: builder.can_fault,
         loop_words: loop_words(&builder.program),
+        overwritten: cuda::overwritten(&builder.program, &streams),
         blocks: Blocks {
             group: K::Parameters::GROUP,
             most: builder.team.most_blocks(),

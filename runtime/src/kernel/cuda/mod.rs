@@ -5,7 +5,7 @@ mod schedule;
 mod teamwork;
 mod types;
 
-pub(super) use self::prefetch::Stream;
+pub(super) use self::prefetch::{Stream, overwritten};
 use self::schedule::checks_first;
 use self::types::{Types, identifier, is_literal, primitive_name};
 use super::abi::TAG;

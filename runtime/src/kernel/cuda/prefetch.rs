@@ -42,6 +42,14 @@ pub(super) fn print(program: &Program, streams: &[Stream], rank: usize) -> Strin
     )
 }
 
+/// A bit for each accessor parameter whose old content makes no difference.
+pub(in crate::kernel) fn overwritten(program: &Program, streams: &[Stream]) -> u64 {
+    let written = streams.iter().filter_map(|stream| stream.written);
+    let unread =
+        written.filter(|&(own, _)| first_use(&program.body, own) == Some(Use::Overwritten));
+    unread.fold(0, |mask, (_, bit)| mask | 1u64.unbounded_shl(bit as u32))
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum Use {
     /// Its old value may matter.
