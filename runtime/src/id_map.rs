@@ -108,9 +108,15 @@ impl<T> IdMap<T> {
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (u64, &T)> {
-        let recent = self.next.saturating_sub(self.ring.len() as u64)..self.next;
-        let recent = recent.filter_map(|id| Some((id, self.get(id)?)));
-        self.stragglers.iter().map(|(&id, value)| (id, value)).chain(recent)
+        self.iter_from(0)
+    }
+
+    /// The entries from an id on. Only those in the ring are in order.
+    pub(crate) fn iter_from(&self, first: u64) -> impl Iterator<Item = (u64, &T)> {
+        let oldest = self.next.saturating_sub(self.ring.len() as u64);
+        let recent = (first.max(oldest)..self.next).filter_map(|id| Some((id, self.get(id)?)));
+        let stragglers = (first < oldest).then_some(&self.stragglers).into_iter().flatten();
+        stragglers.map(|(&id, value)| (id, value)).filter(move |&(id, _)| id >= first).chain(recent)
     }
 }
 

@@ -4,6 +4,7 @@ use std::any::type_name;
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use bytemuck::Pod;
 
@@ -127,7 +128,8 @@ impl<T: Pod, const N: usize> Buffer<T, N> {
     pub fn pinned(queue: &Queue, extent: impl Extent<N>) -> Result<Self> {
         let (extent, handle) = (extent.lengths(), &queue.runtime().handle);
         let bytes = checked_len::<T>(&extent)? * size_of::<T>();
-        let buffer = Self::new(handle.shared.pinned_storage::<T>(&extent, bytes)?, extent);
+        let storage = handle.shared.pinned_storage::<T>(queue.runtime().lead(), &extent, bytes)?;
+        let buffer = Self::new(storage, extent);
         buffer.core.id_in(handle)?;
         Ok(buffer)
     }
@@ -221,6 +223,7 @@ impl<T: Pod, const N: usize> Buffer<T, N> {
         if !(storage.address | device | self.start[N - 1] as u64).is_multiple_of(align as u64) {
             return refuse(format!("the first element is not aligned to {align} bytes"));
         }
+        storage.is_reinterpreted.store(true, Ordering::Relaxed);
         let &Self { start, is_whole, is_read_only, .. } = self;
         let core = self.core.clone();
         Ok(Buffer { core, start, extent, strides, is_whole, is_read_only, element: PhantomData })

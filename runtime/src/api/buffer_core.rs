@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use super::{Runtime, recording};
 use crate::error::{ErrorKind, Result};
 use crate::exec::{Blocker, Handle, Holding, Storage, Ticket, block};
-use crate::ir::{Access, Action, BufferId, Hold, Label, Mode, NodeId, Space};
+use crate::ir::{Access, Action, BufferId, Hold, Label, MemoryId, Mode, NodeId};
 use crate::region::Region;
 use crate::sync::{Condvar, Mutex};
 
@@ -77,7 +77,7 @@ impl Core {
             let home = Home { handle: handle.clone(), id: handle.shared.add_buffer(&self.storage) };
             for guard in early.iter_mut() {
                 let (access, action) =
-                    (home.access(&guard.request), Action::Guard(guard.hold, Space::Host));
+                    (home.access(&guard.request), Action::Guard(guard.hold, MemoryId::HOST));
                 guard.adopted = Some(handle.shared.submit_quietly(
                     &guard.request.label,
                     &access,
@@ -106,7 +106,7 @@ impl Core {
             .get()
             .map_or_else(|| self.acquire_early(&request, hold), |home| Ok(Some(home)))?
         {
-            task = Some(home.submit_and_wait(&request, Action::Guard(hold, Space::Host))?);
+            task = Some(home.submit_and_wait(&request, Action::Guard(hold, MemoryId::HOST))?);
         }
         Ok(Grant::new(self, task, hold))
     }
@@ -133,7 +133,7 @@ impl Core {
             Some(home) => home,
             None => self.join(&Runtime::shared(None)?.handle),
         };
-        let action = Action::Guard(hold, Space::Host);
+        let action = Action::Guard(hold, MemoryId::HOST);
         let ticket =
             home.handle.shared.submit_to_wait(&request.label, &home.access(&request), action);
         right.task = Some(ticket.first());
@@ -148,7 +148,7 @@ impl Core {
     /// Waits until the user's own device work may use this part, and returns its address there.
     pub(super) fn acquire_on_device(
         self: &Arc<Self>,
-        handle: &Arc<Handle>,
+        (handle, memory): (&Arc<Handle>, MemoryId),
         part: Option<Region>,
         mode: Mode,
         label: Label,
@@ -156,8 +156,8 @@ impl Core {
         recording::refuse_while_recording("a device guard")?;
         let home = Home { handle: handle.clone(), id: self.id_in(handle)? };
         let (request, hold) = (Request { part, mode, label }, Hold::fresh());
-        let task = Some(home.submit_and_wait(&request, Action::Guard(hold, Space::Device))?);
-        let address = handle.shared.device_address(&home.access(&request)[0]);
+        let task = Some(home.submit_and_wait(&request, Action::Guard(hold, memory))?);
+        let address = handle.shared.address(&home.access(&request)[0], memory);
         Ok((Grant::new(self, task, hold), address))
     }
 

@@ -84,13 +84,17 @@ impl Device {
         }
     }
 
+    /// Whether it is one that the machine has.
+    pub(super) fn is_real(&self) -> bool {
+        !matches!(self.0, Kind::Simulated(_) | Kind::Null)
+    }
+
     /// Whether this names the real device that has these properties.
     pub(super) fn is(&self, properties: &Properties) -> bool {
         match self.0 {
-            Kind::Best => properties.gpu == Some(0),
             Kind::Cuda(ordinal) => properties.gpu == Some(ordinal),
             Kind::Cpu => properties.compute == Space::Host,
-            Kind::Simulated(_) | Kind::Null => false,
+            Kind::Best | Kind::Simulated(_) | Kind::Null => false,
         }
     }
 
@@ -123,22 +127,26 @@ impl Device {
                 streams.into_iter().fold(simulator.clone(), Simulator::streams).open()
             }
             Kind::Null => Ok((Box::new(Null), None)),
-            Kind::Best => Self::cuda(0).open(notify.clone(), streams).or_else(|error| {
-                match error.kind() {
-                    ErrorKind::NoDriver { .. } | ErrorKind::NoDevice { .. } => {}
-                    ErrorKind::NoCompiler | ErrorKind::DriverTooOld { .. } => {
-                        static SAID: Once = Once::new();
-                        SAID.call_once(|| {
-                            drop(writeln!(
-                                std::io::stderr(),
-                                "anabranch: using the CPU, not the GPU: {error}"
-                            ))
-                        });
-                    }
-                    _ => return Err(error),
-                }
-                Self::cpu().open(notify, streams)
-            }),
+            Kind::Best => unreachable!("`settle` has chosen"),
         }
+    }
+
+    /// Calls `open` for this device. For the best one, that is a GPU and failing that the CPU.
+    pub(super) fn settle<T>(&self, open: impl Fn(&Self) -> Result<T>) -> Result<T> {
+        let Kind::Best = self.0 else { return open(self) };
+        let error = match open(&Self::gpu()) {
+            Err(error) => error,
+            opened => return opened,
+        };
+        match error.kind() {
+            ErrorKind::NoDriver { .. } | ErrorKind::NoDevice { .. } => {}
+            ErrorKind::NoCompiler | ErrorKind::DriverTooOld { .. } => {
+                static SAID: Once = Once::new();
+                let line = format!("anabranch: using the CPU, not the GPU: {error}");
+                SAID.call_once(|| drop(writeln!(std::io::stderr(), "{line}")));
+            }
+            _ => return Err(error),
+        }
+        open(&Self::cpu())
     }
 }

@@ -13,7 +13,7 @@ use crate::LentSlice;
 use crate::backend::cuda::{CudaSlice, CudaStream, Marker, check_device, import};
 use crate::error::Result;
 use crate::exec::Imported;
-use crate::ir::{Label, Mode};
+use crate::ir::{DeviceId, Label, MemoryId, Mode};
 
 /// A range of a buffer, lent to a CUDA stream of the user's. It derefs to a cudarc slice, and cannot
 /// leave its thread.
@@ -28,7 +28,14 @@ pub struct DeviceGuard<T, const MUTABLE: bool> {
 impl Runtime {
     /// The number by which CUDA knows the device, if it is a real GPU.
     pub fn cuda_ordinal(&self) -> Option<usize> {
-        self.handle.shared.properties.gpu
+        self.properties().gpu
+    }
+
+    /// The handle's device that a stream is on.
+    fn device_of(&self, stream: &Arc<CudaStream>) -> Result<DeviceId> {
+        let gpu = |device| self.handle.shared.properties(device).gpu;
+        let device = self.devices.preferring(|device| check_device(stream, gpu(device)).is_ok());
+        check_device(stream, gpu(device.first())).map(|()| device.first())
     }
 }
 
@@ -44,12 +51,15 @@ impl<T: Pod, const N: usize> Buffer<T, N> {
         mut slice: CudaSlice<T>,
     ) -> Result<Self> {
         let runtime = queue.runtime();
-        check_device(slice.stream(), runtime.handle.shared.properties.gpu)?;
+        let device = runtime.device_of(slice.stream())?;
         let ((address, marker), len) = (import(&mut slice)?, slice.len());
-        let buffer =
-            Self::imported(extent.lengths(), len, Imported { address, _owner: Box::new(slice) })?;
+        let buffer = Self::imported(
+            extent.lengths(),
+            len,
+            Imported { device, address, _owner: Box::new(slice) },
+        )?;
         // The user's queue may be recording.
-        runtime.queue().submit(|h| {
+        runtime.narrowed(device.into()).queue().submit(|h| {
             h.name("from_cuda_slice");
             h.write(&buffer);
             // SAFETY: it only waits, for work that was enqueued already.
@@ -97,8 +107,9 @@ impl<T: Pod, const N: usize> Buffer<T, N> {
         if MUTABLE {
             self.check_writable()?;
         }
-        check_device(stream, handle.shared.properties.gpu)?;
-        let (grant, address) = self.core.acquire_on_device(handle, self.part(), mode, label)?;
+        let memory = MemoryId::of(queue.runtime().device_of(stream)?);
+        let (grant, address) =
+            self.core.acquire_on_device((handle, memory), self.part(), mode, label)?;
         let len = RawView::<T, N>::new(address, self.extent(), self.strides).reach();
         // SAFETY: the grant keeps the memory until the stream is done with it.
         let slice = ManuallyDrop::new(unsafe { LentSlice::new(stream, address, len) });

@@ -151,7 +151,11 @@ impl Draft {
     #[inline]
     fn give_up(&mut self) {
         if let Some(error) = &self.refusal {
-            self.action = Some(Box::new(Action::Refuse(error.in_task(&self.label))));
+            let error = error.in_task(&self.label);
+            let refused = self.action.replace(Box::new(Action::Refuse(error.clone())));
+            if let Some(Action::Exchange(exchange)) = refused.map(|action| *action) {
+                exchange.abandon(&error);
+            }
             self.accesses.retain(|access| !access.is_empty());
         }
     }

@@ -6,7 +6,8 @@ use smallvec::SmallVec;
 use super::foreign_action::ForeignAction;
 use super::host_data::{Declared, Loan, Seal, for_tuples};
 use super::{HostData, ReadAccessor, WriteAccessor};
-use crate::foreign::{Class, Parameter};
+use crate::foreign::{Class, Parameter, Place};
+use crate::ir::Strides;
 
 /// A launch's record so far, and the type of each argument in it.
 pub struct Packer {
@@ -67,11 +68,11 @@ impl<T: Pod + Send + Sync> Loan for Copied<T> {
     type Lent<'a> = T;
     type Raw = T;
 
-    unsafe fn lend<'a>(self, _: &[u64]) -> Self::Lent<'a> {
+    unsafe fn lend<'a>(self, _: &[Place]) -> Self::Lent<'a> {
         self.0
     }
 
-    fn raw(self, _: &[u64]) -> T {
+    fn raw(self, _: &[Place]) -> T {
         self.0
     }
 }
@@ -96,7 +97,7 @@ macro_rules! accessor_argument {
 
             fn pack(self, packer: &mut Packer) -> Self::Loan {
                 packer.note::<T>(true);
-                packer.action.push_address(self.accessed.index);
+                packer.action.push_address(self.accessed.index, Strides::Assumed);
                 self.into_loan(Seal)
             }
         }

@@ -1,7 +1,6 @@
 //! Launches of foreign kernels, checked against their signatures and limits.
 
 use std::fmt;
-use std::sync::Arc;
 
 use smallvec::SmallVec;
 
@@ -67,22 +66,17 @@ impl<'h> Handler<'h> {
         let loan = arguments.pack(&mut packer);
 
         self.draft.borrow_mut().begin_action(kernel.name.to_string());
-        let unknown = Interface::default();
-        let interface = kernel.loaded.as_ref().map_or(&unknown, |loaded| &loaded.interface);
         let argument_bytes = size_of_val(&packer.action.record[ARGUMENTS..]);
-        let checked = match Arc::ptr_eq(&kernel.runtime.handle, self.handle) {
-            true => check_signature(&kernel.name, interface, &packer.arguments)
-                .and_then(|()| check_limits(interface, &dimensions, argument_bytes)),
-            false => Err(ErrorKind::Foreign { what: format!("kernel `{}`", kernel.name) }),
-        };
-        let is_valid = checked.map_err(|reason| self.refuse(reason)).is_ok();
-        let action = (is_valid && threads > 0).then_some(packer.action);
-        ForeignLaunch {
-            handler: self,
-            loan,
-            kernel: kernel.loaded.as_ref().map(|loaded| loaded.id),
-            action,
-        }
+        let checked = kernel.loaded_for(self.runtime).and_then(|loaded| {
+            let unknown = Interface::default();
+            let interface = loaded.as_ref().map_or(&unknown, |loaded| &loaded.interface);
+            check_signature(&kernel.name, interface, &packer.arguments)?;
+            check_limits(interface, &dimensions, argument_bytes)?;
+            Ok(loaded.map(|loaded| loaded.id))
+        });
+        let checked = checked.map_err(|reason| self.refuse(reason)).ok();
+        let action = (checked.is_some() && threads > 0).then_some(packer.action);
+        ForeignLaunch { handler: self, loan, kernel: checked.flatten(), action }
     }
 }
 
@@ -146,7 +140,7 @@ impl<L: Loan> ForeignLaunch<'_, '_, L> {
 impl<L> Drop for ForeignLaunch<'_, '_, L> {
     fn drop(&mut self) {
         if let Some(action) = self.action.take() {
-            action.commit(self.handler, || Ok(self.kernel.expect("a device has loaded it")));
+            action.commit(self.handler, |_| Ok(self.kernel.expect("a device has loaded it")));
         }
     }
 }

@@ -15,6 +15,7 @@ use rustc_hash::FxHashMap;
 use super::buffer_core::Core;
 use super::host_task::{RepeatableJob, run_once_more};
 use super::{Event, Runtime};
+use crate::error::ErrorKind;
 use crate::exec::{Command, Job, QueueOrder, Shared};
 use crate::ir::{Accesses, Action, Label, Launch, Route};
 use crate::kernel::abi::KernelDef;
@@ -57,9 +58,10 @@ impl Recorded {
     }
 
     /// `None` if it cannot be part of a device's graph.
-    fn as_launch(&self, shared: &Shared) -> Option<RecordedLaunch> {
+    fn as_launch(&self, runtime: &Runtime) -> Option<RecordedLaunch> {
         let Repeatable::Launch(def, launch) = &self.action else { return None };
-        let kernel = def.map_or(Ok(launch.kernel), |def| shared.id_of(def)).ok()?;
+        let id_of = |def| runtime.handle.shared.id_of(def, runtime.devices);
+        let kernel = def.map_or(Ok(launch.kernel), id_of).ok()?;
         let is_capturable = launch.native().is_none_or(|closures| closures.is_capturable);
         is_capturable.then(|| RecordedLaunch {
             label: self.label.clone(),
@@ -104,14 +106,21 @@ impl Graph {
         &self.content.commands
     }
 
-    pub(super) fn belongs_to(&self, runtime: &Runtime) -> bool {
-        Arc::ptr_eq(&self.runtime.handle, &runtime.handle)
+    pub(super) fn check_runtime(&self, runtime: &Runtime) -> Result<(), ErrorKind> {
+        if !Arc::ptr_eq(&self.runtime.handle, &runtime.handle) {
+            return Err(ErrorKind::Foreign { what: "the graph".into() });
+        }
+        let message = "the graph was recorded on a queue with other devices";
+        match self.runtime.devices == runtime.devices {
+            true => Ok(()),
+            false => Err(ErrorKind::InvalidArgument { message: message.into() }),
+        }
     }
 
     pub(super) fn replay(&self, queue: &QueueOrder, label: &Label) -> Event {
         let shared = &self.runtime.handle.shared;
         let Content { commands, trial, programs } = &*self.content;
-        let as_one = shared.can_replay_as_one();
+        let as_one = shared.can_replay_as_one(self.runtime.devices);
         if as_one && programs.get().is_none() {
             let latest = trial.lock().clone();
             match latest.as_ref().and_then(Event::has_succeeded) {
@@ -133,7 +142,9 @@ impl Graph {
             let job = Job::Other(Box::new(Action::Replay(Replay::of(program))));
             Some(Command { queue, after: &[], label, accesses: &program.accesses, job })
         })));
-        trial.lock().get_or_insert_with(|| event.clone());
+        if self.content.programs.get().is_none() {
+            trial.lock().get_or_insert_with(|| event.clone());
+        }
         event
     }
 
@@ -148,11 +159,13 @@ impl Graph {
             launch.native().map_or(1, |_| KERNELS_PER_NATIVE_COMMAND)
         };
         while start < commands.len() {
-            let run: Vec<_> =
-                commands[start..].iter().map_while(|command| command.as_launch(shared)).collect();
+            let run: Vec<_> = commands[start..]
+                .iter()
+                .map_while(|command| command.as_launch(&self.runtime))
+                .collect();
             let mut run = run.into_iter();
             while run.len() > 0 {
-                let len = shared.room_for(run.as_slice());
+                let len = shared.room_for(self.runtime.devices.first(), run.as_slice());
                 let launches: Vec<_> = run.by_ref().take(len).collect();
                 if launches.iter().map(weight).sum::<usize>() >= MIN_KERNELS {
                     let program = Program::new(launches, |buffer| shapes[&buffer]);

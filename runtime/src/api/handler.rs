@@ -4,16 +4,15 @@ use std::borrow::Cow;
 use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::panic::Location;
-use std::sync::Arc;
 
 use bytemuck::Pod;
 
 use super::accessor::Brand;
 use super::draft::Draft;
-use super::{Accessed, Buffer, Event, Extent, ReadAccessor, WriteAccessor};
+use super::{Accessed, Buffer, Event, Extent, ReadAccessor, Runtime, WriteAccessor};
 use crate::KernelCall;
 use crate::error::{Error, ErrorKind};
-use crate::exec::{Handle, Ticket};
+use crate::exec::Ticket;
 use crate::ir::{Access, BufferId, KernelId, Launch, Mode};
 use crate::kernel::abi::EXTENT;
 use crate::kernel::{MAX_GROUP_ITEMS, builtin};
@@ -38,7 +37,7 @@ pub(super) const MAX_ARGUMENT_BYTES: usize = 4016;
 /// });
 /// ```
 pub struct Handler<'h> {
-    pub(super) handle: &'h Arc<Handle>,
+    pub(super) runtime: &'h Runtime,
     pub(super) draft: RefCell<Draft>,
     brand: Brand<'h>,
 }
@@ -46,12 +45,12 @@ pub struct Handler<'h> {
 impl<'h> Handler<'h> {
     #[inline]
     pub(super) fn new(
-        handle: &'h Arc<Handle>,
+        runtime: &'h Runtime,
         location: &'static Location<'static>,
         priority: i32,
     ) -> Self {
         let draft = Draft::new(location, priority as u8);
-        Self { handle, draft: RefCell::new(draft), brand: PhantomData }
+        Self { runtime, draft: RefCell::new(draft), brand: PhantomData }
     }
 
     /// Checks the command. If it is refused, its action says why.
@@ -65,7 +64,7 @@ impl<'h> Handler<'h> {
     #[inline(always)]
     fn declare<T: Pod, const N: usize>(&self, buffer: &Buffer<T, N>, mode: Mode) -> Accessed<N> {
         let draft = &mut *self.draft.borrow_mut();
-        let access = match buffer.core.id_in(self.handle) {
+        let access = match buffer.core.id_in(&self.runtime.handle) {
             Ok(id) => Access { buffer: id, mode, part: buffer.part().map(Box::new) },
             Err(error) => {
                 draft.refuse(error);
@@ -140,7 +139,9 @@ impl<'h> Handler<'h> {
     pub fn depends_on(&self, event: &Event) {
         let draft = &mut *self.draft.borrow_mut();
         match event.tickets() {
-            Ok(tickets) if tickets.iter().all(|ticket| ticket.belongs_to(&self.handle.shared)) => {
+            Ok(tickets)
+                if tickets.iter().all(|ticket| ticket.belongs_to(&self.runtime.handle.shared)) =>
+            {
                 draft.after.extend(tickets.iter().flat_map(Ticket::tasks));
             }
             Ok(_) => draft.refuse(ErrorKind::Foreign { what: "the event".into() }),
@@ -154,7 +155,7 @@ impl<'h> Handler<'h> {
     /// Above zero the work gets a stream of high priority, and is not batched. That is a hint to the
     /// device: running blocks are not interrupted, and what the command follows still comes first.
     pub fn priority(&self, priority: i32) {
-        let most = self.handle.shared.properties.max_priority;
+        let most = self.runtime.properties().max_priority;
         self.draft.borrow_mut().priority = priority.clamp(0, most.into()) as u8;
     }
 

@@ -7,6 +7,7 @@ use bytemuck::Pod;
 #[cfg(doc)]
 use super::Handler;
 use super::{Accessed, RawView, ReadAccessor, WriteAccessor};
+use crate::foreign::Place;
 use crate::{View, ViewMut};
 
 /// An accessor without its lifetime, which becomes a view once its address is known.
@@ -19,7 +20,7 @@ pub struct Declared<T, const N: usize, const MUTABLE: bool> {
 /// Other crates cannot name this, and so cannot make or duplicate a loan.
 pub struct Seal;
 
-/// Memory that a closure borrows while it runs. `addresses` has one for each accessor of its command.
+/// Memory that a closure borrows while it runs. `places` has one for each accessor of its command.
 pub trait Loan: Copy + Send + Sync + 'static {
     /// What a closure on the host gets.
     type Lent<'a>;
@@ -27,11 +28,11 @@ pub trait Loan: Copy + Send + Sync + 'static {
     type Raw;
 
     /// # Safety
-    /// The addresses must be the host's. The task that declared the accesses must be running for
+    /// The places must be the host's. The task that declared the accesses must be running for
     /// all of `'a`, and lend only once.
-    unsafe fn lend<'a>(self, addresses: &[u64]) -> Self::Lent<'a>;
+    unsafe fn lend<'a>(self, places: &[Place]) -> Self::Lent<'a>;
 
-    fn raw(self, addresses: &[u64]) -> Self::Raw;
+    fn raw(self, places: &[Place]) -> Self::Raw;
 }
 
 /// What [`Handler::host_task`] and [`Handler::native`] take: an accessor, or an array or tuple of up
@@ -84,16 +85,21 @@ macro_rules! loans {
             type Lent<'a> = $lent;
             type Raw = RawView<T, $rank, $mutable>;
 
-            unsafe fn lend<'a>(self, addresses: &[u64]) -> $lent {
-                let $elements = self.raw(addresses);
+            unsafe fn lend<'a>(self, places: &[Place]) -> $lent {
+                let $elements = self.raw(places);
                 // SAFETY: a running task has the access that it declared, and no two of its
                 // accessors overlap where one writes.
                 unsafe { $lend }
             }
 
-            fn raw(self, addresses: &[u64]) -> Self::Raw {
-                let Accessed { index, extent, strides } = self.accessed;
-                RawView::new(addresses[usize::from(index)], extent, strides)
+            fn raw(self, places: &[Place]) -> Self::Raw {
+                let Accessed { index, extent, mut strides } = self.accessed;
+                let Place { address, pitches } = places[usize::from(index)];
+                let given = pitches.into_iter().rev().filter(|&pitch| pitch > 0);
+                for (stride, pitch) in strides.iter_mut().rev().skip(1).zip(given) {
+                    *stride = pitch as usize / size_of::<T>();
+                }
+                RawView::new(address, extent, strides)
             }
         }
     )*};
@@ -112,13 +118,13 @@ impl<L: Loan, const COUNT: usize> Loan for [L; COUNT] {
     type Lent<'a> = [L::Lent<'a>; COUNT];
     type Raw = [L::Raw; COUNT];
 
-    unsafe fn lend<'a>(self, addresses: &[u64]) -> Self::Lent<'a> {
+    unsafe fn lend<'a>(self, places: &[Place]) -> Self::Lent<'a> {
         // SAFETY: the contract is the same for each element.
-        self.map(|loan| unsafe { loan.lend(addresses) })
+        self.map(|loan| unsafe { loan.lend(places) })
     }
 
-    fn raw(self, addresses: &[u64]) -> Self::Raw {
-        self.map(|loan| loan.raw(addresses))
+    fn raw(self, places: &[Place]) -> Self::Raw {
+        self.map(|loan| loan.raw(places))
     }
 }
 
@@ -134,9 +140,9 @@ impl Loan for () {
     type Lent<'a> = ();
     type Raw = ();
 
-    unsafe fn lend<'a>(self, _: &[u64]) -> Self::Lent<'a> {}
+    unsafe fn lend<'a>(self, _: &[Place]) -> Self::Lent<'a> {}
 
-    fn raw(self, _: &[u64]) {}
+    fn raw(self, _: &[Place]) {}
 }
 
 impl<'h> HostData<'h> for () {
@@ -165,15 +171,15 @@ macro_rules! tuple {
             type Lent<'a> = ($($type::Lent<'a>,)*);
             type Raw = ($($type::Raw,)*);
 
-            unsafe fn lend<'a>(self, addresses: &[u64]) -> Self::Lent<'a> {
+            unsafe fn lend<'a>(self, places: &[Place]) -> Self::Lent<'a> {
                 let ($($value,)*) = self;
                 // SAFETY: the contract is the same for each field.
-                unsafe { ($($value.lend(addresses),)*) }
+                unsafe { ($($value.lend(places),)*) }
             }
 
-            fn raw(self, addresses: &[u64]) -> Self::Raw {
+            fn raw(self, places: &[Place]) -> Self::Raw {
                 let ($($value,)*) = self;
-                ($($value.raw(addresses),)*)
+                ($($value.raw(places),)*)
             }
         }
 

@@ -7,11 +7,12 @@ use smallvec::SmallVec;
 use super::host_data::{Loan, Seal};
 use super::{Handler, HostData};
 use crate::error::Result;
+use crate::foreign::Place;
 use crate::ir::{Action, HostJob};
 
 pub(super) type RepeatableJob = Arc<dyn Fn() -> Result<()> + Send + Sync>;
 
-type Addresses = SmallVec<[u64; 4]>;
+type Places = SmallVec<[Place; 4]>;
 
 impl<'h> Handler<'h> {
     /// Runs a closure on a worker thread, with the accessors as slices or views (see [`HostData`]).
@@ -30,7 +31,7 @@ impl<'h> Handler<'h> {
         data: D,
         task: impl for<'a> FnOnce(<D::Loan as Loan>::Lent<'a>) + Send + 'static,
     ) {
-        let job = job_once(data.into_loan(Seal), self.host_addresses(), task);
+        let job = job_once(data.into_loan(Seal), self.host_places(), task);
         let draft = &mut *self.draft.borrow_mut();
         draft.begin_action("host_task");
         draft.action = Some(Box::new(Action::HostTask(job)));
@@ -44,7 +45,7 @@ impl<'h> Handler<'h> {
         task: impl for<'a> Fn(<D::Loan as Loan>::Lent<'a>) + Send + Sync + 'static,
     ) {
         self.draft.borrow_mut().begin_action("host_task");
-        self.set_repeatable_job(job_repeatable(data.into_loan(Seal), self.host_addresses(), task));
+        self.set_repeatable_job(job_repeatable(data.into_loan(Seal), self.host_places(), task));
     }
 
     pub(super) fn set_repeatable_job(&self, job: RepeatableJob) {
@@ -54,10 +55,11 @@ impl<'h> Handler<'h> {
     }
 
     /// Of each accessor so far.
-    pub(super) fn host_addresses(&self) -> Addresses {
+    pub(super) fn host_places(&self) -> Places {
         let draft = self.draft.borrow();
         let accesses = draft.used.iter().zip(&draft.accesses);
-        accesses.map(|(buffer, access)| buffer.storage.span(access.part()).address).collect()
+        let addresses = accesses.map(|(buffer, access)| buffer.storage.span(access.part()).address);
+        addresses.map(|address| Place { address, pitches: [0; 2] }).collect()
     }
 }
 
@@ -70,24 +72,24 @@ pub(super) fn run_once_more(job: &RepeatableJob) -> Action {
 
 fn job_once<L: Loan>(
     loan: L,
-    addresses: Addresses,
+    places: Places,
     task: impl for<'a> FnOnce(L::Lent<'a>) + Send + 'static,
 ) -> HostJob {
     Box::new(move || {
         // SAFETY: the job runs only as its task, and the borrow ends when it returns.
-        task(unsafe { loan.lend(&addresses) });
+        task(unsafe { loan.lend(&places) });
         Ok(())
     })
 }
 
 fn job_repeatable<L: Loan>(
     loan: L,
-    addresses: Addresses,
+    places: Places,
     task: impl for<'a> Fn(L::Lent<'a>) + Send + Sync + 'static,
 ) -> RepeatableJob {
     Arc::new(move || {
         // SAFETY: as above; each run is a task of its own, ordered after those that it conflicts with.
-        task(unsafe { loan.lend(&addresses) });
+        task(unsafe { loan.lend(&places) });
         Ok(())
     })
 }

@@ -48,7 +48,9 @@ impl<'h> Handler<'h> {
     ///
     /// # Safety
     /// - The work may touch the runtime's memory only as the command's accessors allow.
+    ///   A tile's rows lie as its view's strides say, which need not be its buffer's.
     /// - All of it must be on the stream, or be joined to it, and finish by itself.
+    /// - The stream, and a clone of its cudarc form, must not be used once `enqueue` has returned.
     /// - The runtime is locked while `enqueue` runs. It must not call the runtime, nor wait for
     ///   anything that does.
     pub unsafe fn native<D: HostData<'h>>(
@@ -75,7 +77,7 @@ fn set_enqueue<L: Loan>(
     enqueue: impl Fn(&NativeStream, L::Raw) -> NativeResult + Send + Sync + 'static,
 ) {
     action.closures.enqueue =
-        Some(Box::new(move |stream, addresses| enqueue(stream, loan.raw(addresses))));
+        Some(Box::new(move |stream, places| enqueue(stream, loan.raw(places))));
 }
 
 impl<L: Loan> NativeCommand<'_, '_, L> {
@@ -111,8 +113,9 @@ impl<L> Drop for NativeCommand<'_, '_, L> {
     fn drop(&mut self) {
         let Some(action) = self.action.take() else { return };
         let has_status = action.closures.explain_status.is_some();
-        action.commit(self.handler, || {
-            let loaded = self.handler.handle.shared.load_foreign(
+        action.commit(self.handler, |gpus| {
+            let loaded = self.handler.runtime.handle.shared.load_foreign(
+                gpus,
                 ForeignKey::Native(self.kind, has_status),
                 |compiler| {
                     let compile =

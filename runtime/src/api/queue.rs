@@ -46,14 +46,15 @@ impl Drop for Identity {
 
 impl QueueBuilder {
     pub(super) fn on(self, runtime: Runtime) -> Queue {
-        let order = QueueOrder::new(QueueId::fresh(self.is_profiled), self.is_in_order);
+        let id = QueueId::fresh(runtime.devices, self.is_profiled);
+        let order = QueueOrder::new(id, self.is_in_order);
         let priority = self.priority.clamp(0, *runtime.priorities().end());
         let identity = Identity { runtime, order, priority, on_error: self.on_error };
         Queue { identity: Arc::new(identity), recording: None }
     }
 }
 
-/// Takes commands for one device.
+/// Takes commands for one device, or for several, among which it spreads them.
 ///
 /// Commands run in any order that gives the result of running them one by one, across all queues of
 /// a runtime and all threads. Clones are the same queue. Dropping it does not wait.
@@ -85,7 +86,7 @@ impl Queue {
         self.identity.priority
     }
 
-    /// The runtime that this queue belongs to.
+    /// The runtime that this queue belongs to, seen through the queue's devices.
     pub fn runtime(&self) -> &Runtime {
         &self.identity.runtime
     }
@@ -99,7 +100,7 @@ impl Queue {
     #[track_caller]
     #[inline]
     pub fn submit(&self, describe: impl for<'h> FnOnce(&Handler<'h>)) -> Event {
-        let mut handler = Handler::new(&self.runtime().handle, Location::caller(), self.priority());
+        let mut handler = Handler::new(self.runtime(), Location::caller(), self.priority());
         describe(&handler);
         self.commit(&mut handler)
     }
@@ -194,13 +195,14 @@ impl Queue {
 
     /// Submits a graph's commands again, with the result of running them one by one. The event
     /// stands for all of them. They may be ordered as one command: all after whatever any of them
-    /// must follow, and all before whatever must follow any.
+    /// must follow, and all before whatever must follow any. The queue must have the devices of the
+    /// one that recorded them.
     #[track_caller]
     pub fn replay(&self, graph: &Graph) -> Event {
-        if !graph.belongs_to(self.runtime()) {
+        if let Err(reason) = graph.check_runtime(self.runtime()) {
             return self.submit(|h| {
                 h.name("replay");
-                h.refuse(ErrorKind::Foreign { what: "the graph".into() });
+                h.refuse(reason);
             });
         }
         if let Some(event) = self.open_recording().and_then(|recording| recording.add_graph(graph))

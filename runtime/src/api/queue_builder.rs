@@ -12,7 +12,7 @@ pub(super) type ErrorHandler = Arc<dyn Fn(Error) + Send + Sync>;
 enum Home {
     #[default]
     DefaultDevice,
-    Device(Device),
+    Devices(Vec<Device>),
     Runtime(Runtime),
 }
 
@@ -39,13 +39,19 @@ pub struct QueueBuilder {
 }
 
 impl QueueBuilder {
-    /// Puts it on the process's runtime for this device, so that it can share buffers with other
-    /// queues on the CPU or on that GPU. This overrides `ANABRANCH_DEVICE`.
+    /// Puts it on this device of the process's runtime, whose queues all share buffers. This
+    /// overrides `ANABRANCH_DEVICE`. A simulated device gets a runtime of its own.
     pub fn device(self, device: Device) -> Self {
-        Self { home: Home::Device(device), ..self }
+        self.devices([device])
     }
 
-    /// Puts it on this runtime. Of this and [`device`](Self::device), the later call counts.
+    /// The same for several devices. Each command runs on the one that has its data and the least to
+    /// do, and a large launch on its own elements is split among them.
+    pub fn devices(self, devices: impl IntoIterator<Item = Device>) -> Self {
+        Self { home: Home::Devices(Vec::from_iter(devices)), ..self }
+    }
+
+    /// Puts it on this runtime's devices. Of this and [`device`](Self::device), the later call counts.
     pub fn runtime(self, runtime: &Runtime) -> Self {
         Self { home: Home::Runtime(runtime.clone()), ..self }
     }
@@ -76,7 +82,7 @@ impl QueueBuilder {
     pub fn build(self) -> Result<Queue> {
         let runtime = match &self.home {
             Home::DefaultDevice => Runtime::shared(None)?,
-            Home::Device(device) => Runtime::shared(Some(device))?,
+            Home::Devices(devices) => Runtime::shared(Some(devices))?,
             Home::Runtime(runtime) => runtime.clone(),
         };
         Ok(self.on(runtime))

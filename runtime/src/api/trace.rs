@@ -71,13 +71,17 @@ pub struct Trace {
 impl Trace {
     /// What has been recorded so far.
     pub fn task_graph(&self) -> TaskGraph {
-        self.runtime.handle.shared.recorder.task_graph(self.id, &self.runtime.counters())
+        self.runtime
+            .handle
+            .shared
+            .recorder
+            .task_graph(self.id, &self.runtime.handle.shared.counters())
     }
 
     /// Ends the recording, and writes its dump if it has one. This waits for no task, and work has
     /// its copies, stream and times only once it has run, so call it after a wait.
     pub fn finish(self) -> Result<TaskGraph> {
-        self.runtime.handle.shared.recorder.finish(self.id, &self.runtime.counters())
+        self.runtime.handle.shared.recorder.finish(self.id, &self.runtime.handle.shared.counters())
     }
 }
 

@@ -7,7 +7,7 @@ use super::buffer::{checked_len, zeros};
 use super::{Accessed, Buffer, Event, Extent, Handler, Queue, ReadAccessor, WriteAccessor};
 use crate::error::{ErrorKind, Result};
 use crate::exec::{Kind, Storage};
-use crate::ir::{Access, Action, Label, Mode, Route, Space};
+use crate::ir::{Access, Action, Label, MemoryId, Mode, Route};
 
 /// A mapping of its own is not worth a system call and a page for less than this.
 const MAPPED_BYTES: usize = 64 << 10;
@@ -36,7 +36,8 @@ impl Queue {
     ///
     /// It is a [`Buffer`], so commands declare it as usual, a guard waits for the copies into it,
     /// and dropping it frees the memory after its last command. It takes no host memory to speak of
-    /// until a guard or host task uses it.
+    /// until a guard or host task uses it, and is never evicted. Of several devices, the first GPU
+    /// has it.
     ///
     /// ```
     /// # use anabranch::prelude::*;
@@ -64,7 +65,8 @@ impl Queue {
         let buffer = Buffer::new(device_storage::<T>(&extent)?, extent);
         let part = buffer.part().map(Box::new);
         let access = Access { buffer: buffer.core.id_in(handle)?, mode: Mode::Read, part };
-        handle.shared.submit_and_wait(&Label::here("malloc_device"), &[access], Action::Reserve)?;
+        let reserve = Action::Reserve(self.runtime().lead());
+        handle.shared.submit_and_wait(&Label::here("malloc_device"), &[access], reserve)?;
         Ok(buffer)
     }
 
@@ -89,14 +91,14 @@ impl Queue {
         Ok(buffer)
     }
 
-    /// Submits a [`Handler::memcpy`].
+    /// [`copy`](Self::copy) with the destination first, as in C, CUDA and SYCL.
     #[track_caller]
     pub fn memcpy<T: Pod, const N: usize>(
         &self,
         destination: &Buffer<T, N>,
         source: &Buffer<T, N>,
     ) -> Event {
-        self.submit(|h| h.memcpy(h.write(destination), h.read(source)))
+        self.copy(source, destination)
     }
 
     /// Starts bringing the buffer to the device, so that a later kernel need not wait for it.
@@ -143,10 +145,10 @@ impl<'h> Handler<'h> {
         let is_placed = |end: usize| draft.used[end].storage.placement().is_some();
         let is_direct = is_valid
             && (is_placed(source) || is_placed(destination))
-            && self.handle.shared.properties.compute == Space::Device;
+            && self.runtime.gpus().is_some();
         if is_direct {
             draft.begin_action("copy");
-            let route = Route { source, destination, from: Space::Device, into: Space::Device };
+            let route = Route { source, destination, from: MemoryId::HOST, into: MemoryId::HOST };
             draft.action = Some(Box::new(Action::Copy(route)));
         }
         is_direct

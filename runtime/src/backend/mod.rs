@@ -132,11 +132,10 @@ pub(crate) type Notify = Arc<dyn Fn() + Send + Sync>;
 
 /// The `unsafe` methods share one contract: every address stays valid until the operation has
 /// finished, and stream order and waits separate it from every conflicting access.
+///
+/// Once `create_event`, `record`, `wait` or `query` has failed, nothing is running on the device.
 pub(crate) trait Backend: Send {
     fn properties(&self) -> Properties;
-
-    /// Precedes other calls whenever the calling thread may have changed.
-    fn enter(&mut self) {}
 
     /// Kernels are loaded in the order of their ids. One that fails to load is never launched.
     fn load(&mut self, id: KernelId, kernel: &Kernel) -> Result<()>;

@@ -57,7 +57,7 @@ impl Shared {
             self.signals.awake.load(Ordering::Relaxed)
                 || pace.last_direct_submit.elapsed() < TIGHT_LOOP
         };
-        if pace.expects_more && flush == Flush::Pause && self.patient && dispatcher_is_near() {
+        if pace.expects_more && flush == Flush::Pause && self.is_patient() && dispatcher_is_near() {
             return self.start_burst(front);
         }
         pace.direct_submits += 1;

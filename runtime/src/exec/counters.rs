@@ -17,6 +17,10 @@ macro_rules! counters {
             pub fn since(&self, earlier: &Self) -> Self {
                 Self { $($total: self.$total.saturating_sub(earlier.$total),)* ..*self }
             }
+
+            pub(crate) fn plus(self, other: Self) -> Self {
+                Self { $($total: self.$total + other.$total,)* $($level: self.$level + other.$level,)* }
+            }
         }
     };
 }
@@ -39,7 +43,8 @@ counters! {
         recorded_launches,
         /// Graphs instantiated.
         graphs_built,
-        /// Launches that were cut into chunks to overlap with their transfers.
+        /// Launches that were cut into chunks: to fit, to be shared by devices, or to overlap with
+        /// their transfers.
         chunked_launches,
         /// Waits of one stream for another.
         waits,
@@ -55,6 +60,12 @@ counters! {
         bytes_uploaded,
         /// Bytes copied from the device.
         bytes_downloaded,
+        /// Copies from another GPU.
+        peer_copies,
+        /// Bytes copied from another GPU.
+        bytes_from_peers,
+        /// Buffers, or parts of them, that gave up their device memory.
+        evictions,
         /// Kernels prepared for the device.
         kernels_loaded,
     }

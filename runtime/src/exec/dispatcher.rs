@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use super::shared::BRIEF_SPIN;
 use super::{Shared, exit};
-use crate::ir::Space;
 use crate::lower::{Flush, MAX_GRAPH_NODES};
 use crate::sync::{Instant, Parker, spin_loop};
 
@@ -23,12 +22,12 @@ const LONGEST_NAP: Duration = Duration::from_millis(1);
 const PATIENT_SPIN: Duration = Duration::from_micros(300);
 
 pub(super) fn run(shared: &Arc<Shared>, parker: &Parker) {
-    let spin = if shared.patient { PATIENT_SPIN } else { BRIEF_SPIN };
     let signals = &shared.signals;
     let serve_until_closed = || loop {
+        let spin = if shared.is_patient() { PATIENT_SPIN } else { BRIEF_SPIN };
         let idle_since = Instant::now();
         while !signals.wanted.load(SeqCst) {
-            if idle_since.elapsed() < spin && shared.patient {
+            if idle_since.elapsed() < spin && shared.is_patient() {
                 pause(GLANCE / 4)
             } else {
                 signals.awake.store(false, Relaxed);
@@ -36,7 +35,7 @@ pub(super) fn run(shared: &Arc<Shared>, parker: &Parker) {
             }
         }
         signals.wanted.store(false, SeqCst);
-        if shared.patient && !signals.awake.load(Relaxed) {
+        if shared.is_patient() && !signals.awake.load(Relaxed) {
             signals.awake.store(true, Relaxed);
         }
         serve(shared, parker, spin);
@@ -65,9 +64,9 @@ pub(super) fn pause(duration: Duration) {
 fn serve(shared: &Arc<Shared>, parker: &Parker, spin: Duration) {
     let signals = &shared.signals;
     // Kernels on the CPU need the core, and say when they are done.
-    let (spin, shortest_nap) = match shared.properties.compute {
-        Space::Host => (Duration::ZERO, LONGEST_NAP),
-        Space::Device => (spin, SHORTEST_NAP),
+    let (spin, shortest_nap) = match shared.has_gpu() {
+        false => (Duration::ZERO, LONGEST_NAP),
+        true => (spin, SHORTEST_NAP),
     };
     let mut seen = signals.submitted.load(Acquire);
     let mut taken = seen;

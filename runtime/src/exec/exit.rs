@@ -9,19 +9,22 @@ use parking_lot::Mutex;
 use super::Shared;
 use super::engine::Engine;
 use crate::error::Error;
+use crate::ir::DeviceSet;
 
 /// A thread inside a driver call may keep the engine for a while, but must not hold up the exit.
 const EXIT_PATIENCE: Duration = Duration::from_secs(5);
 
 static RUNTIMES: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
 
-pub(super) fn register(shared: &Arc<Shared>) {
+/// Called for each device that a runtime opens.
+pub(super) fn register(shared: &Arc<Shared>, uses_driver: bool) {
     let mut runtimes = RUNTIMES.lock();
-    runtimes.retain(|runtime| runtime.strong_count() > 0);
+    runtimes
+        .retain(|runtime| runtime.strong_count() > 0 && runtime.as_ptr() != Arc::as_ptr(shared));
     runtimes.push(Arc::downgrade(shared));
     // Hooks run in reverse order, and ours must precede the one that the driver has just added.
     static HOOKED: [Once; 2] = [const { Once::new() }; 2];
-    HOOKED[usize::from(shared.properties.gpu.is_some())].call_once(|| {
+    HOOKED[usize::from(uses_driver)].call_once(|| {
         // SAFETY: the hook is a plain function that lives as long as the process.
         unsafe { libc::atexit(at_exit) };
     });
@@ -58,7 +61,8 @@ pub(super) fn dump_before_abort() {
 
 /// Goes without the counters if the engine is taken.
 fn write_dumps_now(shared: &Shared) {
-    let counters = shared.engine.try_lock().map(|engine| engine.counters()).unwrap_or_default();
+    let counters =
+        shared.engine.try_lock().map(|engine| engine.counters(DeviceSet::ALL)).unwrap_or_default();
     shared.recorder.write_dumps(&counters).err().iter().for_each(report_unseen);
 }
 
@@ -75,7 +79,7 @@ pub(super) fn finish(shared: &Arc<Shared>, engine: &mut Engine) {
     let (mut errors, abandoned) = engine.stop(shared);
     shared.front.lock().shut_down = true;
     shared.inbox_taken.notify_all();
-    errors.extend(shared.recorder.write_dumps(&engine.counters()).err());
+    errors.extend(shared.recorder.write_dumps(&engine.counters(DeviceSet::ALL)).err());
     errors.iter().for_each(report_unseen);
     if abandoned > 0 {
         let _ = writeln!(

@@ -1,23 +1,19 @@
 //! Takes submissions: numbers them, resolves their kernels and finds their hazards.
 
-use std::any::TypeId;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
-
 use super::burst::Pace;
 use super::dispatcher::pause;
 use super::inbox::{Inbox, LaunchParts};
+use super::kernels::Kernels;
 use super::outcomes::{Page, TASKS_PER_PAGE, Ticket};
 use super::{QueueOrder, Shared, Storage};
-use crate::backend::Kernel;
 use crate::error::{Error, ErrorKind, Result};
 use crate::hazard::Tracker;
 use crate::ir::{
-    Access, Action, BufferId, Deps, Fence, KernelId, Label, Launch, Mode, NodeId, Owner, QueueId,
-    Space,
+    Access, Action, BufferId, Deps, Fence, Label, Launch, MemoryId, Mode, NodeId, Owner, QueueId,
 };
 use crate::kernel::abi::KernelDef;
 use crate::lower::Flush;
@@ -55,9 +51,7 @@ pub(super) struct Front {
     pub(super) inbox: Inbox,
     pub(super) free_buffer_ids: Vec<BufferId>,
     buffer_ids: u32,
-    kernels: FxHashMap<TypeId, Result<KernelId>>,
-    last_kernel: Option<(&'static KernelDef, KernelId)>,
-    kernel_ids: u32,
+    pub(super) kernels: Kernels,
     next_task: u64,
     page: Arc<Page>,
     pub(super) pace: Pace,
@@ -71,19 +65,12 @@ impl Front {
             inbox: Inbox::default(),
             free_buffer_ids: Vec::new(),
             buffer_ids: 0,
-            kernels: FxHashMap::default(),
-            last_kernel: None,
-            kernel_ids: 0,
+            kernels: Kernels::default(),
             next_task: 0,
             page: Page::new(Weak::new()),
             pace: Pace::new(),
             shut_down: false,
         }
-    }
-
-    pub(super) fn next_kernel_id(&mut self) -> KernelId {
-        self.kernel_ids += 1;
-        KernelId(self.kernel_ids - 1)
     }
 
     /// For the task that was just pushed.
@@ -174,7 +161,7 @@ impl Shared {
         let action = Box::new(action);
         let mut front = self.lock_front();
         front.shut_down |= matches!(*action, Action::Fence(Fence::Everything));
-        self.end_burst(&mut front, matches!(*action, Action::Guard(_, Space::Host)));
+        self.end_burst(&mut front, matches!(*action, Action::Guard(_, MemoryId::HOST)));
         let task = self.push(&mut front, Owner::Runtime, label, (accesses, []), Err(action));
         front.ticket(task)
     }
@@ -250,7 +237,7 @@ impl Shared {
     pub(super) fn lock_front(&self) -> FrontGuard<'_> {
         self.front.try_lock().unwrap_or_else(|| {
             // Long pauses let the holder do several tasks while the state is in its cache.
-            let pauses = (0..if self.patient { 64 } else { 2 })
+            let pauses = (0..if self.is_patient() { 64 } else { 2 })
                 .map(|round| Duration::from_nanos(250 << round.min(5)));
             pauses
                 .map(pause)
@@ -274,7 +261,7 @@ impl Shared {
         let start = Instant::now();
         while front.inbox.tasks.len() >= INBOX_TASKS && !front.shut_down {
             self.signals.wake();
-            if !self.patient || start.elapsed() >= PATIENT_SPIN {
+            if !self.is_patient() || start.elapsed() >= PATIENT_SPIN {
                 self.inbox_taken.wait(front);
                 continue;
             }
@@ -300,7 +287,7 @@ impl Shared {
         let Command { queue, after, label, accesses, job } = command;
         let refusal = |error: Error| Err(Box::new(Action::Refuse(error.in_task(label))));
         let mut what = match job {
-            Job::Launch(def, launch) => match self.kernel_id(front, def) {
+            Job::Launch(def, launch) => match self.kernel_id(front, def, queue.id.devices()) {
                 Ok(kernel) => Ok(LaunchParts { kernel, ..launch.into() }),
                 Err(error) => refusal(error),
             },
@@ -319,41 +306,6 @@ impl Shared {
             front.page.note_submission(task);
         }
         (task, refused)
-    }
-
-    pub(crate) fn id_of(&self, def: &'static KernelDef) -> Result<KernelId> {
-        self.kernel_id(&mut self.lock_front(), def)
-    }
-
-    #[inline(always)]
-    fn kernel_id(&self, front: &mut FrontGuard<'_>, def: &'static KernelDef) -> Result<KernelId> {
-        if let Some((_, id)) = front.last_kernel.filter(|&(last, _)| std::ptr::eq(last, def)) {
-            return Ok(id);
-        }
-        let known = front.kernels.get(&def.id).cloned();
-        let id = known.unwrap_or_else(|| MutexGuard::unlocked(front, || self.compile(def)))?;
-        front.last_kernel = Some((def, id));
-        Ok(id)
-    }
-
-    #[cold]
-    fn compile(&self, def: &'static KernelDef) -> Result<KernelId> {
-        let compiler = self.compiler.lock();
-        if let Some(known) = self.front.lock().kernels.get(&def.id) {
-            return known.clone();
-        }
-        let translation = (def.translate)();
-        let image = translation.check_limits().and_then(|()| {
-            compiler.as_ref().map_or(Ok(Vec::new()), |compiler| compiler.compile(def, &translation))
-        });
-        let front = &mut *self.front.lock();
-        let id = image.map(|image| {
-            front.inbox.kernels.push(Kernel { def, translation, image });
-            front.next_kernel_id()
-        });
-        id.iter().for_each(|&id| self.recorder.add_kernel(id, def));
-        front.kernels.insert(def.id, id.clone());
-        id
     }
 
     /// The task follows its hazards and the tasks in `after`. `what` is a launch, or else any other

@@ -9,7 +9,8 @@ use super::Storage;
 use super::outcomes::Page;
 use crate::backend::Kernel;
 use crate::ir::{
-    Access, Accesses, Action, BufferId, Header, KernelId, Label, Launch, NodeId, Owner, Work,
+    Access, Accesses, Action, BufferId, DeviceId, Header, KernelId, Label, Launch, NodeId, Owner,
+    Work,
 };
 use crate::kernel::Binding;
 use crate::kernel::abi::{PRIORITY_SHIFT, TAG};
@@ -252,6 +253,6 @@ fn prefetch_for_write(line: *const u8) {
 pub(super) struct Inbox {
     pub(super) tasks: Tasks,
     pub(super) buffers: Vec<(BufferId, Arc<Storage>)>,
-    pub(super) kernels: Vec<Kernel>,
+    pub(super) kernels: Vec<(DeviceId, KernelId, Kernel)>,
     pub(super) pages: Vec<(u64, Weak<Page>)>,
 }

@@ -17,5 +17,7 @@ impl Shared {
             // form no cycle. The only error left is that the process is exiting.
             let _ = insist(|| self.wait(task.number()..task.number() + 1));
         }
+        let write_backs = self.engine.lock().forsake(buffer);
+        write_backs.into_iter().for_each(|copy| drop(insist(|| self.sleep(copy))));
     }
 }

@@ -10,13 +10,17 @@ use rustc_hash::FxHashMap;
 
 use super::engine::{Completion, Engine};
 use super::front::Front;
+use super::storage::Pinned;
 use super::workers::Workers;
 use super::{Counters, ForeignKey, Loaded, Storage, dispatcher, exit};
 use crate::api::Schedule;
+use crate::backend::Properties;
 use crate::backend::cuda::Compiler;
-use crate::backend::{Backend, Notify, Properties};
 use crate::error::{Error, Result};
-use crate::ir::{Access, Action, Fence, Label, NodeId, QueueId, Space};
+use crate::ir::{
+    Access, Action, DeviceId, DeviceSet, Fence, Label, MAX_DEVICES, MemoryId, NodeId, QueueId,
+    Space,
+};
 use crate::lower::{Batching, Flush};
 use crate::plan::RecordedLaunch;
 use crate::sync::{
@@ -25,9 +29,11 @@ use crate::sync::{
 };
 use crate::trace::{Recorder, RecordingId, Request};
 
+#[derive(Clone)]
 pub(crate) struct Config {
     pub(crate) schedule: Schedule,
     pub(crate) device_memory_limit: usize,
+    pub(crate) streams: Option<usize>,
     pub(crate) recorder: Arc<Recorder>,
 }
 
@@ -48,6 +54,10 @@ pub(super) struct Signals {
     pub(super) watching: AtomicBool,
     /// Some range holds no good data.
     pub(super) poisoned: AtomicBool,
+    /// Some buffer has been evicted, or is on a device only in part.
+    pub(super) crowded: AtomicBool,
+    /// Some device has a memory of its own.
+    pub(super) has_gpu: AtomicBool,
     /// The last handle is gone.
     pub(super) closing: AtomicBool,
     unparker: Unparker,
@@ -68,16 +78,14 @@ pub(crate) struct Shared {
     pub(super) progressed: Condvar,
     pub(super) completions: SegQueue<Completion>,
     pub(super) signals: Arc<Signals>,
-    pub(super) compiler: Mutex<Option<Compiler>>,
+    /// One entry for each device. Holding this also keeps another from being opened.
+    pub(super) compilers: Mutex<Vec<Option<Compiler>>>,
     pub(super) foreign: Mutex<FxHashMap<ForeignKey, Arc<Loaded>>>,
     pub(super) workers: Workers,
     copiers: OnceLock<Option<rayon::ThreadPool>>,
     pub(crate) recorder: Arc<Recorder>,
-    pub(crate) properties: Properties,
-    /// Cores are plentiful and kernels do not need them, so spinning harms nobody.
-    pub(super) patient: bool,
-    /// The device has graphs, and the schedule does not ask for each task by itself.
-    replays_as_one: bool,
+    pub(super) devices: [OnceLock<Properties>; MAX_DEVICES],
+    pub(super) config: Config,
     cores: usize,
 }
 
@@ -85,6 +93,15 @@ pub(crate) struct Shared {
 pub(super) const BRIEF_SPIN: Duration = Duration::from_micros(50);
 
 impl Shared {
+    pub(super) fn has_gpu(&self) -> bool {
+        self.signals.has_gpu.load(Ordering::Relaxed)
+    }
+
+    /// Whether cores are plentiful and kernels do not need them, so that spinning harms nobody.
+    pub(super) fn is_patient(&self) -> bool {
+        self.cores > 4 && self.has_gpu()
+    }
+
     /// Unlocks the engine, and calls the dispatcher if work is left that nobody is driving. Ending
     /// a runtime that has lost its last handle is such work.
     pub(super) fn leave(&self, engine: MutexGuard<'_, Engine>) {
@@ -124,14 +141,19 @@ impl Shared {
     }
 
     /// Whether recorded launches may be submitted as one task now. While any range carries an
-    /// error they are not, so that those that read it can be skipped.
-    pub(crate) fn can_replay_as_one(&self) -> bool {
-        self.replays_as_one && !self.signals.poisoned.load(Ordering::Relaxed)
+    /// error they are not, so that those that read it can be skipped; nor once memory has been short,
+    /// since that task needs all of their data at once.
+    pub(crate) fn can_replay_as_one(&self, devices: DeviceSet) -> bool {
+        devices.is_single()
+            && self.properties(devices.first()).batching == Batching::MergedAndGraphs
+            && self.config.schedule == Schedule::Auto
+            && !self.signals.poisoned.load(Ordering::Relaxed)
+            && !self.signals.crowded.load(Ordering::Relaxed)
     }
 
     /// How many of these launches, from the first, one program may have. They must have run before.
-    pub(crate) fn room_for(&self, launches: &[RecordedLaunch]) -> usize {
-        self.engine.lock().room_for(launches)
+    pub(crate) fn room_for(&self, device: DeviceId, launches: &[RecordedLaunch]) -> usize {
+        self.engine.lock().room_for(device, launches)
     }
 
     /// The failures of a queue's commands so far that nobody has seen. This does not wait.
@@ -144,8 +166,8 @@ impl Shared {
     }
 
     /// Where a range that a guard holds on the device is.
-    pub(crate) fn device_address(&self, access: &Access) -> u64 {
-        self.engine.lock().device_address(access)
+    pub(crate) fn address(&self, access: &Access, memory: MemoryId) -> u64 {
+        self.engine.lock().address(access, memory)
     }
 
     /// Runs a copy between ordinary and pinned memory on the copying threads.
@@ -166,14 +188,24 @@ impl Shared {
     }
 
     pub(crate) fn counters(&self) -> Counters {
-        self.engine.lock().counters()
+        self.counters_of(DeviceSet::ALL)
+    }
+
+    pub(crate) fn counters_of(&self, devices: DeviceSet) -> Counters {
+        self.engine.lock().counters(devices)
     }
 
     /// Zeroed pinned memory for a buffer that the caller adds to this runtime at once.
     #[track_caller]
-    pub(crate) fn pinned_storage<T: Pod>(&self, extent: &[usize], bytes: usize) -> Result<Storage> {
-        let block = self.engine.lock().allocate_pinned(bytes)?;
-        let storage = Storage::from_pinned::<T>(block, extent);
+    pub(crate) fn pinned_storage<T: Pod>(
+        &self,
+        device: DeviceId,
+        extent: &[usize],
+        bytes: usize,
+    ) -> Result<Storage> {
+        let block = self.engine.lock().allocate_pinned(device, bytes)?;
+        let is_page_locked = self.properties(device).compute == Space::Device;
+        let storage = Storage::from_pinned::<T>(Pinned { device, block, is_page_locked }, extent);
         // SAFETY: nobody else has the block yet.
         unsafe { storage.span(None).zero() };
         Ok(storage)
@@ -209,10 +241,8 @@ pub(crate) struct Handle {
 }
 
 impl Handle {
-    pub(crate) fn start(
-        config: Config,
-        open: impl FnOnce(Notify) -> Result<(Box<dyn Backend>, Option<Compiler>)>,
-    ) -> Result<Self> {
+    /// It has no device yet.
+    pub(crate) fn start(config: Config) -> Result<Self> {
         let parker = Parker::new();
         let signals = Arc::new(Signals {
             submitted: CachePadded::default(),
@@ -223,36 +253,28 @@ impl Handle {
             wanted: CachePadded::default(),
             watching: AtomicBool::new(false),
             poisoned: AtomicBool::new(false),
+            crowded: AtomicBool::new(false),
+            has_gpu: AtomicBool::new(false),
             closing: AtomicBool::new(false),
             unparker: parker.unparker().clone(),
         });
-        let notified = signals.clone();
-        let (backend, compiler) = open(Arc::new(move || {
-            if notified.watching.load(Ordering::SeqCst) {
-                notified.wake();
-            }
-        }))?;
-        let properties = backend.properties();
         let cores = thread::available_parallelism().map_or(1, usize::from);
         let shared = Arc::new(Shared {
             front: CachePadded::new(Mutex::new(Front::new())),
             inbox_taken: Condvar::new(),
-            engine: CachePadded::new(Mutex::new(Engine::new(backend, &config))),
+            engine: CachePadded::new(Mutex::new(Engine::new(config.recorder.clone()))),
             progressed: Condvar::new(),
             completions: SegQueue::new(),
             signals,
-            compiler: Mutex::new(compiler),
+            compilers: Mutex::default(),
             foreign: Mutex::default(),
             workers: Workers::new(cores),
             copiers: OnceLock::new(),
-            replays_as_one: properties.batching == Batching::MergedAndGraphs
-                && config.schedule == Schedule::Auto,
-            recorder: config.recorder,
-            patient: properties.compute == Space::Device && cores > 4,
-            properties,
+            recorder: config.recorder.clone(),
+            devices: Default::default(),
+            config,
             cores,
         });
-        exit::register(&shared);
         let dispatched = shared.clone();
         thread::Builder::new()
             .name("anabranch-dispatch".into())

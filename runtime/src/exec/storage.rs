@@ -10,21 +10,27 @@ use bytemuck::Pod;
 use memmap2::MmapMut;
 use parking_lot::{Mutex, RwLock};
 
-use super::pool::Block;
 use crate::error::{ErrorKind, Result};
-use crate::ir::{Label, Space};
-use crate::region::{Region, Shape, Span, three_axes};
+use crate::ir::{Block, DeviceId, Label, Space};
+use crate::region::{DANGLING, Region, Shape, Span, three_axes};
 use crate::trace::Outline;
 
 /// Device memory from elsewhere, which holds a buffer's first content.
 pub(crate) struct Imported {
+    pub(crate) device: DeviceId,
     pub(crate) address: u64,
     /// Frees it.
     pub(crate) _owner: Box<dyn Send + Sync>,
 }
 
-/// An address for empty ranges, aligned for any element.
-pub(super) const DANGLING: u64 = 256;
+/// Host memory from a device's pool.
+#[derive(Clone, Copy)]
+pub(super) struct Pinned {
+    pub(super) device: DeviceId,
+    pub(super) block: Block,
+    /// The CPU's is ordinary memory.
+    pub(super) is_page_locked: bool,
+}
 
 /// What a buffer is for, where that changes how it is treated.
 pub(crate) enum Kind {
@@ -50,8 +56,9 @@ pub(crate) struct Storage {
     rank: usize,
     /// It holds only zeros. Not kept up once the buffer has joined a runtime.
     pub(crate) zeroed: AtomicBool,
-    /// Set if the memory is the runtime's pinned memory.
-    pub(super) pinned: Option<Block>,
+    /// It has been seen as elements of another type, whose size and alignment are unknown here.
+    pub(crate) is_reinterpreted: AtomicBool,
+    pub(super) pinned: Option<Pinned>,
     pub(crate) imported: Option<Imported>,
     /// Set while the memory is a vector's that this storage must free.
     heap: Mutex<Option<Layout>>,
@@ -78,6 +85,7 @@ impl Storage {
             element_bytes: size_of::<T>(),
             rank: extent.len(),
             zeroed: zeroed.into(),
+            is_reinterpreted: false.into(),
             pinned: None,
             imported: None,
             heap: Mutex::new(None),
@@ -100,9 +108,9 @@ impl Storage {
 
     /// The block must hold zeros.
     #[track_caller]
-    pub(super) fn from_pinned<T: Pod>(block: Block, extent: &[usize]) -> Self {
-        let mut storage = Self::new::<T>(block.address, extent, true);
-        storage.pinned = Some(block);
+    pub(super) fn from_pinned<T: Pod>(pinned: Pinned, extent: &[usize]) -> Self {
+        let mut storage = Self::new::<T>(pinned.block.address, extent, true);
+        storage.pinned = Some(pinned);
         storage
     }
 
@@ -126,6 +134,11 @@ impl Storage {
     /// The shape of what is in memory.
     pub(crate) fn data_shape(&self) -> Shape {
         if matches!(self.kind, Kind::Token) { [1, 1, 0] } else { self.shape }
+    }
+
+    /// Whether a GPU can copy its host memory without staging.
+    pub(super) fn is_page_locked(&self) -> bool {
+        self.pinned.is_some_and(|pinned| pinned.is_page_locked)
     }
 
     /// Where copies write it, if the user has chosen.

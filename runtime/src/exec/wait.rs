@@ -60,7 +60,7 @@ impl Shared {
 
     /// How long a waiter goes on without progress before it sleeps.
     pub(super) fn patience(&self) -> Duration {
-        if self.patient { PATIENT_SPIN } else { BRIEF_SPIN }
+        if self.is_patient() { PATIENT_SPIN } else { BRIEF_SPIN }
     }
 
     /// Drives the engine once, and says how far the tasks have come.
@@ -110,7 +110,7 @@ impl Shared {
             };
             let now = Instant::now();
             idle = match progressed {
-                true if self.patient => Duration::ZERO,
+                true if self.is_patient() => Duration::ZERO,
                 true => idle,
                 false => idle + (now - last_look),
             };
@@ -128,7 +128,7 @@ impl Shared {
         pending
     }
 
-    fn sleep(self: &Arc<Self>, task: NodeId) -> Result<()> {
+    pub(super) fn sleep(self: &Arc<Self>, task: NodeId) -> Result<()> {
         let mut outcome = None;
         block(Arc::new(TaskBlocker { shared: self.clone(), task }), |timeout| {
             outcome = self.nap(task, timeout);

@@ -5,7 +5,7 @@
 //! | After the extent | Words |
 //! |---|---|
 //! | a foreign kernel | its [`Dimensions`], then each argument padded to whole words |
-//! | a launch with [`Closures`] | at the end, the address of each accessor of its command |
+//! | a launch with [`Closures`] | at the end, the [`Place`] of each accessor of its command |
 
 mod signature;
 
@@ -88,6 +88,15 @@ impl Interface {
         };
         Self { parameters, can_fault, ..Self::default() }
     }
+
+    /// What holds on both of two devices.
+    pub(crate) fn and(self, other: &Self) -> Self {
+        Self {
+            max_block_threads: self.max_block_threads.min(other.max_block_threads),
+            max_shared_bytes: self.max_shared_bytes.min(other.max_shared_bytes),
+            ..self
+        }
+    }
 }
 
 impl Default for Interface {
@@ -101,13 +110,22 @@ impl Default for Interface {
     }
 }
 
-type Enqueue = dyn Fn(&NativeStream, &[u64]) -> NativeResult + Send + Sync;
-type OnCpu = dyn Fn(&[u64]) -> NativeResult + Send + Sync;
+/// Where the elements of an accessor are.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Place {
+    pub(crate) address: u64,
+    /// The bytes between planes and between rows, or zeros if they are as in the buffer.
+    pub(crate) pitches: [u64; 2],
+}
+
+type Enqueue = dyn Fn(&NativeStream, &[Place]) -> NativeResult + Send + Sync;
+type OnCpu = dyn Fn(&[Place]) -> NativeResult + Send + Sync;
 
 /// The user's code that goes with a launch. It is kept until the launch has finished.
 #[derive(Default)]
 pub(crate) struct Closures {
-    /// How many addresses the record ends with. Both forms get those.
+    /// How many places the record ends with. Both forms get those.
     pub(crate) accessors: usize,
     /// `None` for a foreign kernel.
     pub(crate) enqueue: Option<Box<Enqueue>>,
@@ -117,19 +135,20 @@ pub(crate) struct Closures {
 }
 
 impl Closures {
-    fn addresses<'a>(&self, record: &'a [u64]) -> &'a [u64] {
-        &record[record.len() - self.accessors..]
+    fn places<'a>(&self, record: &'a [u64]) -> &'a [Place] {
+        let words = self.accessors * size_of::<Place>() / size_of::<u64>();
+        bytemuck::cast_slice(&record[record.len() - words..])
     }
 
     pub(crate) fn enqueue(&self, stream: &NativeStream, record: &[u64]) -> Result<()> {
         let enqueue = self.enqueue.as_ref().expect("only native commands are enqueued");
-        guarded(|| enqueue(stream, self.addresses(record)))
+        guarded(|| enqueue(stream, self.places(record)))
     }
 
     /// The record's addresses must be the host's.
     pub(crate) fn run_on_cpu(&self, record: &[u64]) -> Result<()> {
         let on_cpu = self.on_cpu.as_ref().ok_or(ErrorKind::NoCpuForm)?;
-        guarded(|| on_cpu(self.addresses(record)))
+        guarded(|| on_cpu(self.places(record)))
     }
 
     pub(crate) fn explain(&self, status: i32) -> Option<Error> {

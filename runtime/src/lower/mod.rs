@@ -210,6 +210,10 @@ struct Tracked {
     place: Place,
 }
 
+/// Rough rates, which only guide the choice of a stream or a device.
+pub(crate) const LINK_BYTES_PER_NANO: usize = 40;
+pub(crate) const MEMORY_BYTES_PER_NANO: usize = 1000;
+
 pub(crate) struct Lowerer {
     batching: Batching,
     window: Vec<Entry>,
@@ -255,6 +259,11 @@ impl Lowerer {
         loop_sizes: impl Iterator<Item = u64>,
     ) -> ClassId {
         self.timings.classify(kernel, extent, loop_sizes)
+    }
+
+    /// How long a launch of this class takes, if one has been timed.
+    pub(crate) fn estimate(&self, class: ClassId) -> Option<Nanos> {
+        self.timings.estimate(class)
     }
 
     /// Adds an instruction after those that it depends on. Retired ones among them are ignored.

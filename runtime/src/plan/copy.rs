@@ -2,32 +2,33 @@
 
 use smallvec::{SmallVec, smallvec};
 
+use super::Planner;
 use super::stale::StaleBoxes;
-use super::{PIECE_BYTES, Planner, Replica};
-use crate::ir::{Access, Action, Deps, Mode, NodeId, Route, Space, Work};
+use crate::ir::{Access, Action, Deps, MemoryId, Mode, NodeId, Route, Work};
 use crate::region::Region;
 
 /// A box of the source, and where it comes from. Zeros come from nowhere.
-type Piece = (Region, Option<Space>);
+type Piece = (Region, Option<MemoryId>);
 
 impl Planner {
-    /// Returns the task's action: the copy itself if the device can do it in one go, and otherwise
-    /// a join of its pieces.
+    /// Returns the task's action: the copy itself if a device can do it in one go, and otherwise a
+    /// join of its pieces.
     pub(super) fn plan_copy(
         &mut self,
         task: NodeId,
         accesses: &[Access],
         route: Route,
         deps: &mut Deps,
+        memory: MemoryId,
     ) -> Action {
         let hazards = deps.len();
         for (index, access) in accesses.iter().enumerate() {
             if index != route.source && index != route.destination {
-                self.prepare(access, index, None, deps, hazards);
-                self.note_write(task, access, self.compute);
+                self.prepare(access, index, None, (deps, hazards), memory);
+                self.note_write(task, access, memory);
             }
         }
-        let pieces = self.pieces(accesses, route, deps);
+        let pieces = self.source_pieces(accesses, route, deps);
         let (source, destination) = (&accesses[route.source], &accesses[route.destination]);
         self.note_write(task, destination, route.into);
         if let [(_, Some(from))] = pieces[..]
@@ -36,7 +37,7 @@ impl Planner {
             return Action::Copy(Route { from, ..route });
         }
 
-        let (read, written) = (self.region(source), self.region(destination));
+        let (read, written) = (self.backings.region(source), self.backings.region(destination));
         let part = |access: &Access, mode, region| Access {
             buffer: access.buffer,
             mode,
@@ -44,10 +45,9 @@ impl Planner {
         };
         let before = std::mem::take(deps);
         for (piece, from) in pieces {
-            let ends = smallvec![
-                part(destination, Mode::Overwrite, piece.moved(&read, &written)),
-                part(source, Mode::Read, piece),
-            ];
+            let mut ends: SmallVec<_> =
+                smallvec![part(destination, Mode::Overwrite, piece.moved(&read, &written))];
+            ends.extend(from.map(|_| part(source, Mode::Read, piece)));
             let copy = |from| Action::Copy(Route { destination: 0, source: 1, from, ..route });
             let work = Work { deps: before.clone(), action: from.map_or(Action::Zero, copy) };
             deps.push(self.insert_with(ends, work));
@@ -56,37 +56,35 @@ impl Planner {
     }
 
     /// Cuts the source up, and depends on the copies into it that are under way.
-    fn pieces(&self, accesses: &[Access], route: Route, deps: &mut Deps) -> SmallVec<[Piece; 1]> {
-        let (source, into) = (&accesses[route.source], route.into);
-        let mut by_space = [StaleBoxes::default(), StaleBoxes::default()];
+    fn source_pieces(
+        &self,
+        accesses: &[Access],
+        route: Route,
+        deps: &mut Deps,
+    ) -> SmallVec<[Piece; 1]> {
+        let (source, into, mut boxes) =
+            (&accesses[route.source], route.into, StaleBoxes::default());
         self.buffers[source.buffer.index()].replicas.visit(source.part(), |region, replicas| {
-            let from = if replicas.get(into) == Replica::Stale { into.other() } else { into };
-            if let Replica::After(node) = replicas.get(from)
-                && node.is_inserted()
-                && deps.last() != Some(&node)
-            {
-                deps.push(node);
-            }
-            let is_zeroed = replicas.pristine && into == Space::Device;
-            by_space[from as usize].add(region, Replica::Current, is_zeroed);
+            let from = if replicas.is_in(into) { into } else { replicas.source() };
+            deps.extend(replicas.inserted_producer(from).filter(|node| deps.last() != Some(node)));
+            let is_zeroed = replicas.pristine && into != MemoryId::HOST;
+            boxes.add(region, (!is_zeroed).then_some(from), None);
         });
         let mut pieces = SmallVec::new();
-        for (from, boxes) in [Space::Host, Space::Device].into_iter().zip(by_space) {
-            let is_direct = self.is_direct(accesses, Route { from, ..route });
-            for found in boxes.into_boxes() {
-                let limit = if is_direct || found.pristine { usize::MAX } else { PIECE_BYTES };
-                let from = (!found.pristine).then_some(from);
-                found.region.pieces(limit, &mut |piece| pieces.push((piece, from)));
-            }
+        for found in boxes.into_boxes() {
+            let is_staged =
+                found.from.is_some_and(|from| !self.is_direct(accesses, Route { from, ..route }));
+            let cut = self.pieces(source.buffer, found.region, found.from, is_staged);
+            pieces.extend(cut.into_iter().map(|piece| (piece, found.from)));
         }
         pieces
     }
 
-    /// Whether the device does all of the work.
+    /// Whether a device does all of the work.
     fn is_direct(&self, accesses: &[Access], route: Route) -> bool {
         match route.host_end() {
-            Some(end) => self.buffers[accesses[end].buffer.index()].pinned,
-            None => route.into == Space::Device,
+            Some(end) => self.buffers[accesses[end].buffer.index()].is_pinned,
+            None => route.into != MemoryId::HOST,
         }
     }
 }

@@ -7,81 +7,68 @@
 
 #![forbid(unsafe_code)]
 
+mod backings;
 mod chunks;
 mod copy;
+mod evict;
+mod placement;
 mod program;
+mod replicas;
 mod stale;
+mod wants;
 
+pub(crate) use backings::{BackingId, BackingIds, Backings};
+pub(crate) use chunks::Target;
+pub(crate) use evict::Shortage;
+pub(crate) use placement::{Candidate, Placement};
+pub(crate) use program::{Program, RecordedLaunch, Replay};
+use replicas::Replicas;
 use smallvec::smallvec;
+use stale::StaleBoxes;
+pub(crate) use wants::{Want, Wants, join_overlapping};
 
-use crate::ir::{Access, Accesses, Action, BufferId, Deps, Launch, Mode, NodeId, Space, Work};
+use crate::ir::{
+    Access, Accesses, Action, BufferId, Deps, Launch, MemoryId, Mode, NodeId, Route, Work,
+};
 use crate::kernel::Binding;
 use crate::kernel::abi::TAG;
 use crate::region::{Region, RegionMap, Shape};
-pub(crate) use program::{Program, RecordedLaunch, Replay};
-use stale::StaleBoxes;
 
 /// Ordinary host memory moves in pieces of this size, so that staging overlaps the transfer.
 pub(crate) const PIECE_BYTES: usize = 2 << 20;
 
-/// The state of one box in one space.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Replica {
-    Stale,
-    Current,
-    /// Current once this node has run.
-    After(NodeId),
-}
-
-impl Replica {
-    /// Whether a reader's own edges are all that it needs.
-    #[inline]
-    fn is_covered_by_hazards(self) -> bool {
-        self == Self::Current || matches!(self, Self::After(node) if !node.is_inserted())
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Replicas {
-    by_space: [Replica; 2],
-    /// Never written since `Buffer::zeroed`, so there is nothing to upload.
-    pristine: bool,
-}
-
-impl Replicas {
-    fn written(space: Space, by: NodeId) -> Self {
-        let mut by_space = [Replica::Stale; 2];
-        by_space[space as usize] = Replica::After(by);
-        Self { by_space, pristine: false }
-    }
-
-    fn get(&self, space: Space) -> Replica {
-        self.by_space[space as usize]
-    }
-
-    fn source_for(&self, space: Space) -> Replica {
-        self.get(space.other())
-    }
+/// A buffer as it joins a runtime.
+pub(crate) struct NewBuffer {
+    pub(crate) shape: Shape,
+    pub(crate) on_host: u64,
+    /// The one memory that holds its content.
+    pub(crate) home: MemoryId,
+    pub(crate) is_zeroed: bool,
+    pub(crate) is_pinned: bool,
 }
 
 struct BufferState {
     replicas: RegionMap<Replicas>,
-    pinned: bool,
+    /// Those under way.
+    write_backs: usize,
+    is_pinned: bool,
+    /// Its host memory is about to go.
+    is_forsaken: bool,
     /// Tasks that relied on an upload that failed, and may still be reading its destination.
     misled: Vec<NodeId>,
 }
 
-/// An instruction that the planner adds before a task.
+/// An instruction that the planner adds.
 pub(crate) struct Inserted {
     pub(crate) id: NodeId,
     pub(crate) accesses: Accesses,
     pub(crate) work: Work,
 }
 
+#[derive(Default)]
 pub(crate) struct Planner {
-    /// Where kernels run: the host itself on the CPU back end.
-    compute: Space,
     buffers: Vec<BufferState>,
+    pub(crate) backings: Backings,
     inserted_count: u64,
     /// The output, in an order that respects its edges.
     pub(crate) inserted: Vec<Inserted>,
@@ -89,81 +76,70 @@ pub(crate) struct Planner {
 }
 
 impl Planner {
-    pub(crate) fn new(compute: Space) -> Self {
-        Self {
-            compute,
-            buffers: Vec::new(),
-            inserted_count: 0,
-            inserted: Vec::new(),
-            crowded: Vec::new(),
-        }
+    pub(crate) fn add_buffer(&mut self, buffer: BufferId, new: NewBuffer) {
+        let state = BufferState {
+            replicas: RegionMap::new(new.shape, Replicas::initial(new.home, new.is_zeroed)),
+            write_backs: 0,
+            is_pinned: new.is_pinned,
+            is_forsaken: false,
+            misled: Vec::new(),
+        };
+        buffer.store(&mut self.buffers, state);
+        self.backings.add_buffer(buffer, new.shape, new.on_host);
     }
 
-    /// Enters a buffer whose content is in `home` alone.
-    pub(crate) fn add_buffer(
+    /// Inserts what the task needs and adds that to its dependencies. Its accesses must have their
+    /// backings in `memory`, where its device's kernels find their data.
+    pub(crate) fn plan(
         &mut self,
-        buffer: BufferId,
-        shape: Shape,
-        home: Space,
-        zeroed: bool,
-        pinned: bool,
+        task: NodeId,
+        accesses: &[Access],
+        Work { deps, action }: &mut Work,
+        memory: MemoryId,
     ) {
-        let mut initial = Replicas { by_space: [Replica::Stale; 2], pristine: zeroed };
-        initial.by_space[home as usize] = Replica::Current;
-        buffer.store(
-            &mut self.buffers,
-            BufferState { replicas: RegionMap::new(shape, initial), pinned, misled: Vec::new() },
-        );
-    }
-
-    /// Inserts what the task needs and adds that to its dependencies. A launch that is cut into
-    /// chunks becomes a join of them.
-    pub(crate) fn plan(&mut self, task: NodeId, accesses: &[Access], work: &mut Work) {
-        let Work { deps, action } = work;
+        accesses.iter().for_each(|access| self.follow_write_backs(access, deps));
         match action {
-            Action::Launch(launch) => match self.chunk_length(launch, accesses) {
-                None => self.plan_on_device(task, accesses, Some(launch), deps),
-                Some(length) => {
-                    *deps = self.plan_chunks(launch, accesses, deps, length);
-                    *action = Action::Join;
-                }
-            },
-            &mut Action::Copy(route) => *action = self.plan_copy(task, accesses, route, deps),
-            Action::Prefetch | Action::Replay(_) | Action::Guard(_, Space::Device) => {
-                self.plan_on_device(task, accesses, None, deps)
+            Action::Launch(launch) => {
+                self.plan_on_device(task, accesses, Some(launch), deps, memory)
+            }
+            &mut Action::Copy(route) => {
+                *action = self.plan_copy(task, accesses, route, deps, memory)
             }
             // The host worker itself zeroes what a host task discards.
-            Action::HostTask(_) | Action::Exchange(_) | Action::Guard(_, Space::Host) => {
+            Action::HostTask(_) | Action::Exchange(_) | Action::Guard(_, MemoryId::HOST) => {
                 for access in accesses {
                     if access.mode.reads() {
-                        self.fetch(access, Space::Host, deps);
+                        self.fetch(access, MemoryId::HOST, deps);
                     }
-                    self.note_write(task, access, Space::Host);
+                    self.note_write(task, access, MemoryId::HOST);
                 }
+            }
+            Action::Prefetch | Action::Replay(_) | Action::Guard(..) => {
+                self.plan_on_device(task, accesses, None, deps, memory)
             }
             _ => {}
         }
     }
 
-    /// Plans a launch if its data is all where kernels run, so that nothing is
-    /// inserted. Returns the bits to set in its record's tag.
+    /// Plans a launch if its buffers are whole in `memory` and its data is there, so that nothing
+    /// is inserted. Returns the bits to set in its record's tag.
     #[inline(always)]
     pub(crate) fn plan_in_place(
         &mut self,
         task: NodeId,
         accesses: &[Access],
         bindings: &[Binding],
+        memory: MemoryId,
     ) -> Option<u64> {
-        let (compute, mut zeroed) = (self.compute, 0);
+        let mut zeroed = 0;
         for (index, access) in accesses.iter().enumerate() {
-            let is_in_place = match access.part() {
-                None => {
-                    let replicas = self.buffers[access.buffer.index()].replicas.uniform()?;
-                    replicas.get(compute).is_covered_by_hazards()
-                }
-                Some(part) => self.part_is_in_place(access.buffer, part),
-            };
-            if !is_in_place {
+            let state = &mut self.buffers[access.buffer.index()];
+            let is_in_place = state.write_backs == 0
+                && match access.part() {
+                    None => state.replicas.uniform()?.is_ready_in(memory),
+                    Some(part) => self.part_is_in_place(access.buffer, part, memory),
+                };
+            if !(is_in_place && self.backings.is_whole(access, memory)) {
                 return None;
             }
             if !access.mode.reads() {
@@ -171,19 +147,19 @@ impl Planner {
                 zeroed |= zeroed_bit(bindings, index).or(waived)?;
             }
         }
-        accesses.iter().for_each(|access| self.note_write(task, access, compute));
+        accesses.iter().for_each(|access| self.note_write(task, access, memory));
         Some(zeroed)
     }
 
     #[inline(never)]
-    fn part_is_in_place(&mut self, buffer: BufferId, part: &Region) -> bool {
+    fn part_is_in_place(&mut self, buffer: BufferId, part: &Region, memory: MemoryId) -> bool {
         // The buffer of an empty part may be gone.
         if part.is_empty() {
             return false;
         }
         let (map, mut all, mut visited) = (&mut self.buffers[buffer.index()].replicas, true, 0);
         map.visit(Some(part), |_, replicas| {
-            all &= replicas.get(self.compute).is_covered_by_hazards();
+            all &= replicas.is_ready_in(memory);
             visited += 1;
         });
         // Only the boxes beyond the first could be saved by joining.
@@ -194,105 +170,143 @@ impl Planner {
         all
     }
 
+    /// The bytes that would have to be copied for an access in `memory`.
+    pub(crate) fn missing_bytes(&self, access: &Access, memory: MemoryId) -> usize {
+        let mut bytes = 0;
+        if access.mode.reads() {
+            self.buffers[access.buffer.index()].replicas.visit(
+                access.part(),
+                |region, replicas| {
+                    if !replicas.is_in(memory) && !replicas.pristine {
+                        bytes += region.bytes();
+                    }
+                },
+            );
+        }
+        bytes
+    }
+
     fn plan_on_device(
         &mut self,
         task: NodeId,
         accesses: &[Access],
         mut launch: Option<&mut Launch>,
         deps: &mut Deps,
+        memory: MemoryId,
     ) {
         let hazards = deps.len();
         for (index, access) in accesses.iter().enumerate() {
-            self.prepare(access, index, launch.as_deref_mut(), deps, hazards);
-            self.note_write(task, access, self.compute);
+            self.prepare(access, index, launch.as_deref_mut(), (deps, hazards), memory);
+            self.note_write(task, access, memory);
         }
     }
 
-    /// Gives an access its starting content where kernels run. The first `hazards` dependencies are
-    /// the task's own.
+    /// Gives an access its starting content in `memory`. The first `hazards` dependencies are the
+    /// task's own.
     fn prepare(
         &mut self,
         access: &Access,
         index: usize,
         launch: Option<&mut Launch>,
-        deps: &mut Deps,
-        hazards: usize,
+        (deps, hazards): (&mut Deps, usize),
+        memory: MemoryId,
     ) {
         let starts_as_zeros = match access.mode {
             Mode::Read => false,
-            Mode::Write => self.is_pristine_and_absent(access),
+            Mode::Write => self.is_pristine_and_absent(access, memory),
             Mode::Discard | Mode::Overwrite => true,
         };
         if !starts_as_zeros {
-            self.fetch(access, self.compute, deps);
+            self.fetch(access, memory, deps);
         } else if let Some(launch) = launch
             && let Some(bit) = zeroed_bit(&launch.bindings, index)
         {
             launch.record[TAG] |= bit;
-        } else if access.mode != Mode::Overwrite
-            && !access.is_empty()
-            && !self.region(access).is_empty()
-        {
+        } else if access.mode != Mode::Overwrite && !self.backings.region(access).is_empty() {
             let zero = self.insert(access.clone(), Action::Zero, deps[..hazards].into());
             deps.push(zero);
         }
     }
 
-    fn is_pristine_and_absent(&self, access: &Access) -> bool {
+    fn is_pristine_and_absent(&self, access: &Access, memory: MemoryId) -> bool {
         let mut all = true;
         self.buffers[access.buffer.index()].replicas.visit(access.part(), |_, replicas| {
-            all &= replicas.pristine && replicas.get(self.compute) == Replica::Stale;
+            all &= replicas.pristine && !replicas.is_in(memory);
         });
         all
     }
 
     /// Inserts the copies for the stale boxes of an access, and depends on those under way.
-    fn fetch(&mut self, access: &Access, space: Space, deps: &mut Deps) {
-        let buffer = access.buffer;
-        let BufferState { replicas: map, pinned, .. } = &mut self.buffers[buffer.index()];
-        let piece_bytes = if *pinned { usize::MAX } else { PIECE_BYTES };
-        if map.uniform().is_some_and(|replicas| replicas.get(space).is_covered_by_hazards()) {
+    fn fetch(&mut self, access: &Access, into: MemoryId, deps: &mut Deps) {
+        let map = &mut self.buffers[access.buffer.index()].replicas;
+        if map.uniform().is_some_and(|replicas| replicas.is_ready_in(into)) {
             return;
         }
         let (mut stale, mut visited) = (StaleBoxes::default(), 0);
         map.visit(access.part(), |region, replicas| {
             visited += 1;
-            match replicas.get(space) {
-                Replica::Stale => stale.add(region, replicas.source_for(space), replicas.pristine),
-                Replica::After(node) if node.is_inserted() => deps.push(node),
-                _ => {}
+            if replicas.is_in(into) {
+                return deps.extend(replicas.inserted_producer(into));
             }
+            let from = (!replicas.pristine).then(|| replicas.source());
+            stale.add(region, from, from.and_then(|from| replicas.producer(from)));
         });
         // A whole copy that has finished is worth forgetting at once, for the quick path.
         map.spend(if access.part.is_none() { 16 * visited } else { visited });
         if map.wants_compaction() {
-            self.crowded.push(buffer);
+            self.crowded.push(access.buffer);
         }
+        self.insert_copies(access.buffer, stale, into, deps);
+    }
+
+    fn insert_copies(
+        &mut self,
+        buffer: BufferId,
+        stale: StaleBoxes,
+        into: MemoryId,
+        copies: &mut Deps,
+    ) {
+        let is_pinned = self.buffers[buffer.index()].is_pinned;
         for stale in stale.into_boxes() {
-            let limit = if stale.pristine { usize::MAX } else { piece_bytes };
-            stale.region.pieces(limit, &mut |piece| {
-                let action = if stale.pristine { Action::Zero } else { Action::CopyTo(space) };
+            let route = stale.from.map(|from| Route { source: 0, destination: 0, from, into });
+            let is_staged = !is_pinned && route.is_some_and(|route| route.host_end().is_some());
+            for piece in self.pieces(buffer, stale.region, stale.from, is_staged) {
                 let access = Access { buffer, mode: Mode::Write, part: Some(Box::new(piece)) };
                 let mut after = stale.producers.clone();
                 after.extend(self.buffers[buffer.index()].misled.iter().copied());
-                let copy = self.insert(access, action, after);
-                deps.push(copy);
-                self.buffers[buffer.index()].replicas.update(Some(&piece), |_, replicas| {
-                    replicas.by_space[space as usize] = Replica::After(copy);
-                });
-            });
+                let copy = self.insert(access, route.map_or(Action::Zero, Action::CopyTo), after);
+                copies.push(copy);
+                let map = &mut self.buffers[buffer.index()].replicas;
+                map.update(Some(&piece), |_, replicas| replicas.add(into, copy));
+            }
         }
     }
 
+    /// Cuts a box into those that one copy each can move.
+    fn pieces(
+        &self,
+        buffer: BufferId,
+        region: Region,
+        from: Option<MemoryId>,
+        is_staged: bool,
+    ) -> smallvec::SmallVec<[Region; 1]> {
+        let (mut pieces, limit) = (smallvec![], if is_staged { PIECE_BYTES } else { usize::MAX });
+        for part in self.backings.cut(buffer, from.unwrap_or(MemoryId::HOST), region) {
+            part.pieces(limit, &mut |piece| pieces.push(piece));
+        }
+        pieces
+    }
+
     /// Makes the destination of a failed copy stale again, so that the next task to need it copies
-    /// anew. Returns false if a write has been planned over any of it.
-    pub(crate) fn take_back(&mut self, copy: NodeId, access: &Access, into: Space) -> bool {
+    /// anew. Returns false if there is nothing left to copy some of it from.
+    pub(crate) fn take_back(&mut self, copy: NodeId, access: &Access, into: MemoryId) -> bool {
         let mut all = true;
         self.buffers[access.buffer.index()].replicas.update(access.part(), |_, replicas| {
-            match &mut replicas.by_space[into as usize] {
-                replica if *replica == Replica::After(copy) => *replica = Replica::Stale,
-                _ => all = false,
-            }
+            all &= match replicas.producer(into) == Some(copy) {
+                true => replicas.remove(into),
+                // A writer on the host has made the source stale, and will not run to replace it.
+                false => into != MemoryId::HOST,
+            };
         });
         all
     }
@@ -310,12 +324,12 @@ impl Planner {
     }
 
     #[inline(always)]
-    fn note_write(&mut self, writer: NodeId, access: &Access, space: Space) {
+    fn note_write(&mut self, writer: NodeId, access: &Access, memory: MemoryId) {
         if access.mode.writes() {
             let map = &mut self.buffers[access.buffer.index()].replicas;
             match map.uniform().filter(|_| access.part.is_none()) {
-                Some(replicas) => *replicas = Replicas::written(space, writer),
-                None => map.assign(access.part(), Replicas::written(space, writer)),
+                Some(replicas) => *replicas = Replicas::written(memory, writer),
+                None => map.assign(access.part(), Replicas::written(memory, writer)),
             }
         }
     }
@@ -331,26 +345,17 @@ impl Planner {
         id
     }
 
-    fn region(&self, access: &Access) -> Region {
-        Region::of(access.part(), self.buffers[access.buffer.index()].replicas.shape())
-    }
-
     /// Joins boxes that differed only in producers that have finished.
     #[inline]
     pub(crate) fn forget(&mut self, finished: impl Fn(NodeId) -> bool) {
         while let Some(buffer) = self.crowded.pop() {
             let map = &mut self.buffers[buffer.index()].replicas;
-            if !map.wants_compaction() {
-                continue;
+            if map.wants_compaction() {
+                map.compact(|replicas| {
+                    replicas.forget(&finished);
+                    0
+                });
             }
-            map.compact(|replicas| {
-                for replica in &mut replicas.by_space {
-                    if matches!(*replica, Replica::After(node) if finished(node)) {
-                        *replica = Replica::Current;
-                    }
-                }
-                0
-            });
         }
     }
 }

@@ -2,15 +2,16 @@
 
 use smallvec::SmallVec;
 
-use super::{PIECE_BYTES, Replica};
-use crate::ir::Deps;
+use super::PIECE_BYTES;
+use crate::ir::{Deps, MemoryId, NodeId};
 use crate::region::Region;
 
 pub(super) struct StaleBox {
     pub(super) region: Region,
+    /// Zeros come from nowhere.
+    pub(super) from: Option<MemoryId>,
     /// Of the source.
     pub(super) producers: Deps,
-    pub(super) pristine: bool,
 }
 
 #[derive(Default)]
@@ -18,13 +19,10 @@ pub(super) struct StaleBoxes(SmallVec<[StaleBox; 1]>);
 
 impl StaleBoxes {
     /// Boxes must come in memory order.
-    pub(super) fn add(&mut self, region: Region, source: Replica, pristine: bool) {
-        let mut new = StaleBox { region, producers: Deps::new(), pristine };
-        if let Replica::After(producer) = source {
-            new.producers.push(producer);
-        }
+    pub(super) fn add(&mut self, region: Region, from: Option<MemoryId>, producer: Option<NodeId>) {
+        let mut new = StaleBox { region, from, producers: producer.into_iter().collect() };
         while let Some(last) = self.0.last_mut()
-            && last.pristine == new.pristine
+            && last.from == new.from
             && let Some(joined) = last.region.extended_by(&new.region)
             // A large copy should not wait for the producers of its neighbour.
             && (joined.bytes() <= PIECE_BYTES || last.producers == new.producers)

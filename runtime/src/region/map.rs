@@ -24,10 +24,6 @@ impl<T: Clone + PartialEq> RegionMap<T> {
         Self { planes, shape, credit: INITIAL_CREDIT }
     }
 
-    pub(crate) fn shape(&self) -> Shape {
-        self.shape
-    }
-
     /// The value, if the whole buffer has just one.
     #[inline]
     pub(crate) fn uniform(&mut self) -> Option<&mut T> {

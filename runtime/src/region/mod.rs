@@ -11,7 +11,7 @@ mod streaming;
 use std::ops::Range;
 
 pub(crate) use map::RegionMap;
-pub(crate) use span::Span;
+pub(crate) use span::{DANGLING, Span};
 
 /// The length of each axis of a buffer.
 pub(crate) type Shape = [usize; 3];
@@ -24,7 +24,7 @@ pub(crate) fn three_axes<T: Copy>(values: &[T], filler: T) -> [T; 3] {
     padded
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Region {
     pub(crate) start: [usize; 3],
     pub(crate) end: [usize; 3],
@@ -80,6 +80,14 @@ impl Region {
         let start: [usize; 3] = std::array::from_fn(|axis| self.start[axis].max(other.start[axis]));
         let end: [usize; 3] = std::array::from_fn(|axis| self.end[axis].min(other.end[axis]));
         (0..3).all(|axis| start[axis] < end[axis]).then_some(Self { start, end })
+    }
+
+    /// The smallest box that holds both.
+    pub(crate) fn hull(&self, other: &Self) -> Self {
+        Self {
+            start: std::array::from_fn(|axis| self.start[axis].min(other.start[axis])),
+            end: std::array::from_fn(|axis| self.end[axis].max(other.end[axis])),
+        }
     }
 
     /// This box, which lies in `from`, at the same place in `to`.

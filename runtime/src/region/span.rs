@@ -5,6 +5,9 @@ use super::{Region, Shape, streaming};
 /// A run this long is part of a transfer that would not stay in the caches.
 const STREAMING_BYTES: usize = 512 << 10;
 
+/// An address for empty ranges, aligned for any element.
+pub(crate) const DANGLING: u64 = 256;
+
 /// The bytes of a region within one allocation, on the host or on a device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Span {
@@ -28,6 +31,21 @@ impl Span {
     /// As many bytes as this span has, without gaps, at `address`.
     pub(crate) fn packed_at(&self, address: u64) -> Self {
         Self::new(address, self.extent, &Region::whole(self.extent))
+    }
+
+    /// Where `part` is, if this is where `whole` is.
+    pub(crate) fn part(&self, whole: &Region, part: &Region) -> Self {
+        let address = self.at(std::array::from_fn(|axis| part.start[axis] - whole.start[axis]));
+        Self { address, extent: part.extent(), ..*self }
+    }
+
+    /// The address after its last byte. It must not be empty.
+    pub(crate) fn end(&self) -> u64 {
+        self.at(self.extent.map(|length| length - 1)) + 1
+    }
+
+    fn at(&self, [plane, row, byte]: [usize; 3]) -> u64 {
+        self.address + (plane * self.plane_pitch + row * self.row_pitch + byte) as u64
     }
 
     pub(crate) fn bytes(&self) -> usize {

@@ -199,8 +199,8 @@ impl Resolver<'_> {
             Event::Planned { id, ref needs, transfer } => {
                 let Some(step) = self.step_of(id, &[], false) else { return };
                 self.tasks.graph[step].transfer = transfer;
-                // An instruction came with all its edges.
-                if !id.is_inserted() {
+                // Any other instruction came with all its edges.
+                if !id.is_inserted() || self.tasks.graph[step].kind == StepKind::Chunk {
                     self.follow(id, slice(&self.log.ids, needs), &Dependency::Data);
                 }
             }

@@ -203,6 +203,11 @@ impl Device {
                 Payload::Replay => self.run_replay(stream, pending.node, serial),
                 Payload::Memory(op) => match **op {
                     MemoryOp::Zero(span) => self.backend.zero(stream, span),
+                    MemoryOp::FromPeer(transfer) => {
+                        counters.peer_copies += 1;
+                        counters.bytes_from_peers += transfer.source.bytes() as u64;
+                        self.backend.copy(stream, transfer)
+                    }
                     MemoryOp::Copy(transfer) => {
                         count_transfer(counters, &transfer);
                         self.backend.copy(stream, transfer)

@@ -8,8 +8,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use profiles::Profiles;
-
+pub(super) use profiles::Profiles;
 use replay::Replays;
 use rustc_hash::FxHashMap;
 
@@ -20,10 +19,11 @@ use crate::backend::null::Null;
 use crate::backend::{Backend, EventId, Footprint, Kernel, Transfer};
 use crate::error::{Error, ErrorKind, Result};
 use crate::foreign::{Closures, Foreign, Interface};
-use crate::ir::{KernelId, NodeId, Space};
+use crate::ir::{KernelId, Launch, NodeId, Space};
 use crate::kernel::abi::{EXTENT, Translation};
 use crate::lower::{
-    Batching, Item, KernelTraits, Lane, Lowered, Lowerer, Nanos, Origin, Sample, Seq,
+    Batching, ClassId, Item, KernelTraits, LINK_BYTES_PER_NANO, Lane, Lowered, Lowerer,
+    MEMORY_BYTES_PER_NANO, Nanos, Origin, Sample, Seq,
 };
 use crate::region::Span;
 use crate::sync::Instant;
@@ -37,9 +37,6 @@ const MAX_UNITS: usize = if cfg!(test) { 3 } else { 512 };
 pub(super) const SMALL_COPY_BYTES: usize = 256 << 10;
 /// One block of a kernel copies this much across the bus sooner than a copy engine would start.
 const RIDER_BYTES: usize = 8 << 10;
-/// Rough rates, which only guide the choice of a stream.
-const LINK_BYTES_PER_NANO: usize = 40;
-const MEMORY_BYTES_PER_NANO: usize = 1000;
 const CALL_NANOS: Nanos = 3_000;
 
 struct Loaded {
@@ -51,6 +48,7 @@ struct Loaded {
 /// An operation on memory alone.
 pub(super) enum MemoryOp {
     Copy(Transfer),
+    FromPeer(Transfer),
     Zero(Span),
 }
 
@@ -60,6 +58,11 @@ impl MemoryOp {
             Self::Zero(span) => (Lane::Pool, span.bytes() / MEMORY_BYTES_PER_NANO, None),
             Self::Copy(Transfer { from, into, source, .. }) if from == into => {
                 (Lane::Pool, 2 * source.bytes() / MEMORY_BYTES_PER_NANO, None)
+            }
+            Self::FromPeer(Transfer { source, .. }) => {
+                let lane =
+                    if source.bytes() <= SMALL_COPY_BYTES { Lane::Pool } else { Lane::Upload };
+                (lane, source.bytes() / LINK_BYTES_PER_NANO, None)
             }
             Self::Copy(Transfer { into, destination, source, .. }) => {
                 let bytes = source.bytes();
@@ -120,7 +123,10 @@ pub(super) struct Device {
     pub(super) profiles: Profiles,
     lowerer: Lowerer,
     lowered: Lowered,
+    /// By the back end's own numbers.
     kernels: Vec<Loaded>,
+    /// That number for each of the runtime's kernels that it has.
+    own_ids: Vec<Option<KernelId>>,
     window: Vec<Pending>,
     /// The records of the window's launches.
     words: Vec<u64>,
@@ -138,7 +144,7 @@ pub(super) struct Device {
     /// Once set, the back end gets no more work and every instruction fails with this.
     lost: Option<Error>,
     epoch: Instant,
-    pub(super) recorder: Arc<Recorder>,
+    recorder: Arc<Recorder>,
     /// Among its runtime's devices.
     index: usize,
     /// The streams that come before the special ones.
@@ -164,6 +170,7 @@ impl Device {
             lowerer,
             lowered: Lowered::default(),
             kernels: Vec::new(),
+            own_ids: Vec::new(),
             window: Vec::new(),
             words: Vec::new(),
             footprints: properties.checks_races.then(FxHashMap::default),
@@ -180,8 +187,20 @@ impl Device {
         }
     }
 
-    pub(super) fn load(&mut self, kernel: Kernel) {
-        let id = KernelId(self.kernels.len() as u32);
+    /// Gives a kernel that is about to be loaded the back end's next number.
+    fn number(&mut self, kernel: KernelId) -> KernelId {
+        self.own_ids.resize(self.own_ids.len().max(kernel.index() + 1), None);
+        *self.own_ids[kernel.index()].insert(KernelId(self.kernels.len() as u32))
+    }
+
+    #[inline(always)]
+    fn loaded(&self, kernel: KernelId) -> &Loaded {
+        &self.kernels
+            [self.own_ids[kernel.index()].expect("a task goes where its kernel is").index()]
+    }
+
+    pub(super) fn load(&mut self, id: KernelId, kernel: Kernel) {
+        let id = self.number(id);
         let status = self.backend.load(id, &kernel);
         let merge_limit = kernel.translation.table_records() as u16;
         let Translation { can_fault, loop_words, .. } = kernel.translation;
@@ -190,13 +209,13 @@ impl Device {
         self.counters.kernels_loaded += 1;
     }
 
-    pub(super) fn load_foreign(&mut self, foreign: &Foreign) -> Result<Interface> {
-        let id = KernelId(self.kernels.len() as u32);
+    pub(super) fn load_foreign(&mut self, id: KernelId, foreign: &Foreign) -> Result<Interface> {
+        let id = self.number(id);
         let interface = self.backend.load_foreign(id, foreign);
         let can_fault = interface.as_ref().is_ok_and(|interface| interface.can_fault);
         let traits = KernelTraits { id, origin: foreign.origin(), merge_limit: 1, can_fault };
-        // If it failed, nobody learns its id.
-        self.kernels.push(Loaded { status: Ok(()), traits, loop_words: Vec::new() });
+        let status = interface.as_ref().map(drop).map_err(Clone::clone);
+        self.kernels.push(Loaded { status, traits, loop_words: Vec::new() });
         self.counters.kernels_loaded += u64::from(traits.origin == Origin::Foreign);
         interface
     }
@@ -204,19 +223,38 @@ impl Device {
     /// Whether work, with this kernel if any, can run at all.
     #[inline]
     pub(super) fn check(&self, kernel: Option<KernelId>) -> Result<(), &Error> {
-        let unloaded = kernel.and_then(|kernel| self.kernels[kernel.index()].status.as_ref().err());
+        let unloaded = kernel.and_then(|kernel| self.loaded(kernel).status.as_ref().err());
         self.lost.as_ref().or(unloaded).map_or(Ok(()), Err)
+    }
+
+    /// Like [`check`](Self::check), for a kernel that it may never have been given.
+    pub(super) fn can_run(&self, kernel: Option<KernelId>) -> bool {
+        let has = |kernel: KernelId| self.own_ids.get(kernel.index()).is_some_and(Option::is_some);
+        kernel.is_none_or(has) && self.check(kernel).is_ok()
+    }
+
+    /// The launch as the back end knows it.
+    #[inline(always)]
+    fn own<'a>(&self, launch: LaunchParts<'a>) -> LaunchParts<'a> {
+        LaunchParts { kernel: self.loaded(launch.kernel).traits.id, ..launch }
+    }
+
+    /// How long launches like this one have taken.
+    pub(super) fn estimate(&mut self, launch: &Launch) -> Option<Nanos> {
+        let class = self.class_of(self.own(launch.into()));
+        self.lowerer.estimate(class)
+    }
+
+    #[inline(always)]
+    fn class_of(&mut self, own: LaunchParts<'_>) -> ClassId {
+        let (kernel, record) = (&self.kernels[own.kernel.index()], own.record);
+        let loop_sizes = kernel.loop_words.iter().map(|&word| record[word]);
+        self.lowerer.classify(kernel.traits, &record[EXTENT..][..own.rank.into()], loop_sizes)
     }
 
     #[inline(always)]
     fn launch_item(&mut self, launch: LaunchParts<'_>, fingerprint: u64) -> Item {
-        let (kernel, record) = (&self.kernels[launch.kernel.index()], launch.record);
-        let loop_sizes = kernel.loop_words.iter().map(|&word| record[word]);
-        let class = self.lowerer.classify(
-            kernel.traits,
-            &record[EXTENT..][..launch.rank.into()],
-            loop_sizes,
-        );
+        let class = self.class_of(launch);
         let lane = if launch.priority() > 0 { Lane::Urgent } else { Lane::Pool };
         Item::Launch { class, lane, fingerprint }
     }
@@ -238,6 +276,7 @@ impl Device {
         fingerprint: u64,
         deps: &[Seq],
     ) -> (Seq, &mut [u64]) {
+        let launch = self.own(launch);
         let (item, record) = (self.launch_item(launch, fingerprint), launch.record);
         let seq = self.push_item(node, item, deps);
         if let Some(closures) = closures {
@@ -288,6 +327,10 @@ impl Device {
     #[inline]
     pub(super) fn units_in_flight(&self) -> usize {
         self.lowerer.streams().in_flight()
+    }
+
+    pub(super) fn is_starving(&self) -> bool {
+        self.units_in_flight() < 2
     }
 
     #[inline]

@@ -1,5 +1,5 @@
-//! Runs a recorded program as one graph, which is built on its first use and never patched: the
-//! program's buffers stay where they are for as long as it lives.
+//! Runs a recorded program as one graph, which is built on its first use and never patched. If its
+//! buffers have moved since, its launches go one by one.
 
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
@@ -9,8 +9,8 @@ use rustc_hash::FxHashMap;
 use super::{Device, MemoryOp, Payload, Pending};
 use crate::backend::{Call, Expected, Footprint, GraphNode, NodeWork};
 use crate::error::{ErrorKind, Result};
-use crate::exec::engine::Memory;
-use crate::ir::{NodeId, Space};
+use crate::exec::engine::footprints;
+use crate::ir::{Access, KernelId, NodeId};
 use crate::kernel::abi::{Record, TAG, set_serial};
 use crate::lower::{GraphId, Item, Lane, Nanos, Origin, Seq};
 use crate::plan::{Program, RecordedLaunch, Replay};
@@ -22,19 +22,23 @@ const MAX_FAULTING_LAUNCHES: usize = 1024;
 
 /// A launch with its addresses.
 struct Bound {
+    kernel: KernelId,
     record: Record,
     footprints: Vec<Footprint>,
 }
 
 impl Bound {
     fn call<'a>(&'a self, RecordedLaunch { launch, .. }: &'a RecordedLaunch) -> Call<'a> {
-        let (kernel, closures) = (launch.kernel, launch.closures.as_ref());
+        let (kernel, closures) = (self.kernel, launch.closures.as_ref());
         Call { kernel, record: &self.record, footprints: &self.footprints, after: 0, closures }
     }
 }
 
 struct Built {
     program: Weak<Program>,
+    /// Of each of its accesses.
+    addresses: Vec<u64>,
+    has_graph: bool,
     launches: Vec<Bound>,
     /// What each step zeroes, if it does.
     zeroed: Vec<Option<Span>>,
@@ -46,7 +50,9 @@ struct Built {
 
 #[derive(Default)]
 pub(super) struct Replays {
-    built: FxHashMap<u64, Built>,
+    built: FxHashMap<u64, Arc<Built>>,
+    /// For each replay from its planning until it has finished.
+    bound: FxHashMap<NodeId, Arc<Built>>,
     running: FxHashMap<NodeId, Replay>,
     /// The serials that those have yet to give back.
     pub(super) serials: usize,
@@ -55,7 +61,7 @@ pub(super) struct Replays {
 
 impl Replays {
     pub(super) fn serials_of(&self, node: NodeId) -> usize {
-        self.built[&self.running[&node].program.id].faulting.len()
+        self.bound[&node].faulting.len()
     }
 }
 
@@ -64,31 +70,45 @@ impl Device {
     pub(in crate::exec) fn room_for(&self, launches: &[RecordedLaunch]) -> usize {
         let mut faulting = 0;
         let fits = |RecordedLaunch { launch, .. }: &&RecordedLaunch| {
-            faulting += usize::from(self.kernels[launch.kernel.index()].traits.can_fault);
+            faulting += usize::from(self.loaded(launch.kernel).traits.can_fault);
             faulting <= MAX_FAULTING_LAUNCHES
         };
         launches.iter().take(MAX_LAUNCHES).take_while(fits).count()
+    }
+
+    /// `spans` are those of the program's accesses, and `locate` finds any range within them.
+    pub(in crate::exec) fn bind_replay(
+        &mut self,
+        node: NodeId,
+        program: &Arc<Program>,
+        spans: &[Span],
+        locate: impl Fn(&Access) -> Span,
+    ) {
+        let addresses = spans.iter().map(|span| span.address);
+        let built = match self.replays.built.get(&program.id) {
+            Some(built) if addresses.clone().eq(built.addresses.iter().copied()) => built.clone(),
+            Some(_) => self.build(program, addresses.collect(), locate, false),
+            None => {
+                for (id, _) in
+                    self.replays.built.extract_if(|_, built| built.program.strong_count() == 0)
+                {
+                    self.backend.destroy_graph(GraphId::of_program(id));
+                }
+                let built = self.build(program, addresses.collect(), locate, true);
+                self.replays.built.entry(program.id).or_insert(built).clone()
+            }
+        };
+        self.replays.bound.insert(node, built);
     }
 
     pub(in crate::exec) fn push_replay(
         &mut self,
         node: NodeId,
         replay: Replay,
-        memory: &Memory,
         deps: &[Seq],
     ) -> Seq {
-        let program = &replay.program;
-        if !self.replays.built.contains_key(&program.id) {
-            for (id, _) in
-                self.replays.built.extract_if(|_, built| built.program.strong_count() == 0)
-            {
-                self.backend.destroy_graph(GraphId::of_program(id));
-            }
-            let built = self.build(program, memory);
-            self.replays.built.insert(program.id, built);
-        }
-        let Replays { built, running, serials, last_native } = &mut self.replays;
-        let built = &built[&program.id];
+        let Replays { bound, running, serials, last_native, .. } = &mut self.replays;
+        let built = &bound[&node];
         let mut deps = deps.to_vec();
         // Graphs share the state that native commands keep.
         deps.extend(last_native.filter(|_| built.has_native));
@@ -103,29 +123,40 @@ impl Device {
         seq
     }
 
-    fn build(&mut self, program: &Arc<Program>, memory: &Memory) -> Built {
+    fn build(
+        &mut self,
+        program: &Arc<Program>,
+        addresses: Vec<u64>,
+        locate: impl Fn(&Access) -> Span,
+        wants_graph: bool,
+    ) -> Arc<Built> {
         let (mut launches, mut faulting, mut has_native) = (Vec::new(), Vec::new(), false);
         for (index, RecordedLaunch { accesses, launch, .. }) in program.launches.iter().enumerate()
         {
-            let (mut record, traits) =
-                (launch.record.clone(), self.kernels[launch.kernel.index()].traits);
-            memory.bind(&mut record, &launch.bindings, accesses);
+            let (mut record, traits) = (launch.record.clone(), self.loaded(launch.kernel).traits);
+            for binding in &launch.bindings {
+                let access = &accesses[usize::from(binding.access)];
+                record[usize::from(binding.word)] = locate(access).address;
+            }
             set_serial(&mut record, if traits.can_fault { faulting.len() as u32 } else { 0 });
             if traits.can_fault {
                 faulting.push(index);
             }
             has_native |= traits.origin == Origin::Native;
-            let footprints =
-                self.footprints.as_ref().map_or_else(Vec::new, |_| memory.footprints(accesses));
-            launches.push(Bound { record, footprints });
+            let spans = self.footprints.iter().flat_map(|_| accesses.iter().map(&locate));
+            launches.push(Bound {
+                kernel: traits.id,
+                record,
+                footprints: footprints(accesses, spans),
+            });
         }
         let (mut zeroed, mut items) = (Vec::new(), Vec::new());
         for step in &program.steps {
-            let span = step.zeroes.as_ref().map(|access| memory.span(access, Space::Device));
+            let span = step.zeroes.as_ref().map(&locate);
             let launch = &program.launches[step.launch].launch;
             let item = match span {
                 Some(span) => MemoryOp::Zero(span).item(),
-                None => self.launch_item(launch.into(), 0),
+                None => self.launch_item(self.own(launch.into()), 0),
             };
             zeroed.push(span);
             items.push((item, &step.deps[..]));
@@ -143,15 +174,20 @@ impl Device {
             is_brief: node.is_brief,
             lane: node.lane,
         });
-        // A graph that could not be built fails to launch, which is seen to then.
-        let outcome = self.backend.build_graph(
-            GraphId::of_program(program.id),
-            &Vec::from_iter(nodes),
-            &graph.edges,
-        );
-        self.counters.graphs_built += u64::from(outcome.is_ok());
-        let program = Arc::downgrade(program);
-        Built { program, launches, zeroed, faulting, has_native, nanos: graph.nanos }
+        let (id, nodes) = (GraphId::of_program(program.id), Vec::from_iter(nodes));
+        let has_graph = wants_graph && self.backend.build_graph(id, &nodes, &graph.edges).is_ok();
+        self.counters.graphs_built += u64::from(has_graph);
+        let (program, nanos) = (Arc::downgrade(program), graph.nanos);
+        Arc::new(Built {
+            program,
+            addresses,
+            has_graph,
+            launches,
+            zeroed,
+            faulting,
+            has_native,
+            nanos,
+        })
     }
 
     /// Fails only if the context is lost.
@@ -163,8 +199,8 @@ impl Device {
     ) -> Result<()> {
         let Replay { program, skipped, failures } =
             self.replays.running.get_mut(&node).expect("it was pushed");
-        let (built, graph) = (&self.replays.built[&program.id], GraphId::of_program(program.id));
-        if skipped.is_empty()
+        let (built, graph) = (&self.replays.bound[&node], GraphId::of_program(program.id));
+        if skipped.is_empty() && built.has_graph
             // SAFETY: the replay's task declares all that its launches use, and the graph has their edges.
             && unsafe { self.backend.launch_graph(stream, graph, &[], first_serial) }.is_ok()
         {
@@ -202,7 +238,7 @@ impl Device {
     pub(super) fn finish_replay(&mut self, stream: usize, node: NodeId, first_serial: u32) {
         let Replay { program, failures, .. } =
             self.replays.running.get_mut(&node).expect("it was pushed");
-        let faulting = &self.replays.built[&program.id].faulting;
+        let faulting = &self.replays.bound.remove(&node).expect("it was bound").faulting;
         self.replays.serials -= faulting.len();
         for (serial, &launch) in (first_serial..).zip(faulting).take_while(|_| self.lost.is_none())
         {

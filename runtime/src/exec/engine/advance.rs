@@ -7,101 +7,28 @@ use std::time::Instant;
 
 use smallvec::SmallVec;
 
-use super::memory::Memory;
-use super::nodes::{Gathered, Need, Parked, Stage, Step, Touched};
+use super::binding::footprints;
+use super::nodes::{Gathered, Need, Node, Parked, Stage, Step, Touched};
 use super::{Completion, Engine};
-
 use crate::error::Error;
 use crate::exec::device::{Device, MemoryOp};
-use crate::exec::inbox::{Arrival, LaunchParts};
 use crate::exec::{Holding, Shared};
-use crate::foreign::Closures;
 use crate::ir::{
-    Access, Action, Fence, Header, Hold, HostJob, Launch, Mode, NodeId, Owner, Space, Work,
+    Action, Header, Hold, HostJob, Label, Launch, MemoryId, Mode, NodeId, Owner, Work,
 };
-use crate::kernel::abi::TAG;
 use crate::lower::Seq;
 use crate::plan::{Inserted, Replay};
 use crate::region::Span;
 use crate::unwind::{self, drop_quietly};
 
 impl Engine {
-    #[inline(always)]
-    pub(super) fn admit(&mut self, shared: &Arc<Shared>, arrival: Arrival<'_>) {
-        let id = NodeId::task(self.nodes.tasks_admitted());
-        if let Owner::Queue(queue) = arrival.owner {
-            self.queues.admit(queue);
-            self.device.counters.tasks += 1;
-            if queue.is_profiled() {
-                self.device.profiles.watch(id);
-            }
-        }
-        // The usual task is a launch whose data is in place, after others that are on the device.
-        // It passes every gate at once, and is never unpacked.
-        if let Some((accesses, launch)) = arrival.launch_on_wholes()
-            && let Some(seq) = self.launch_in_place(id, accesses, launch, arrival.deps)
-        {
-            return self
-                .nodes
-                .add(id, Stage::Enqueued(seq), Touched::Everything, || arrival.header());
-        }
-        self.admit_in_steps(shared, id, arrival);
-    }
-
-    /// Puts a launch into the window if nothing is in its way.
-    #[inline(always)]
-    fn launch_in_place(
-        &mut self,
-        id: NodeId,
-        accesses: &[Access],
-        launch: LaunchParts<'_>,
-        deps: &[NodeId],
-    ) -> Option<Seq> {
-        let is_free = self.poison.is_empty()
-            && self.device.check(Some(launch.kernel)).is_ok()
-            && self.nodes.gather(id, deps);
-        if !is_free {
-            return None;
-        }
-        let zeroed = self.planner.plan_in_place(id, accesses, launch.bindings)?;
-        self.steps += 1;
-        let Self { device, memory, nodes, .. } = self;
-        Some(push_launch(device, memory, &nodes.gathered, id, accesses, (launch, None), zeroed))
-    }
-
-    #[inline(never)]
-    fn admit_in_steps(&mut self, shared: &Arc<Shared>, id: NodeId, arrival: Arrival<'_>) {
-        let header = arrival.header();
-        if let Some(launch) = arrival.launch_on_parts()
-            && let Some(seq) = self.launch_in_place(id, &header.accesses, launch, arrival.deps)
-        {
-            self.nodes.add(id, Stage::Enqueued(seq), Touched::Everything, || header);
-            return self.planner.forget(|node| self.nodes.has_retired(node));
-        }
-        self.nodes.add(id, Stage::Waiting, Touched::Nothing, || header);
-        let mut work = arrival.into_work();
-        match work.action {
-            Action::Fence(Fence::Everything) => work.deps.extend(self.commands_before(id, None)),
-            Action::Fence(Fence::Barrier(queue)) if queue.is_profiled() => {
-                self.device.profiles.watch(id)
-            }
-            Action::Release => self.memory.releases += 1,
-            Action::Replay(Replay { ref program, .. }) => {
-                self.nodes[id].is_replay = true;
-                self.device.counters.tasks += program.launches.len() as u64 - 1;
-            }
-            _ => {}
-        }
-        self.advance(shared, id, Parked { work, step: Step::Plan, cursor: 0 });
-    }
-
     pub(super) fn resume(&mut self, shared: &Arc<Shared>, id: NodeId) {
         if let Some(parked) = self.nodes.unpark(id) {
             self.advance(shared, id, parked);
         }
     }
 
-    fn advance(&mut self, shared: &Arc<Shared>, id: NodeId, mut state: Parked) {
+    pub(super) fn advance(&mut self, shared: &Arc<Shared>, id: NodeId, mut state: Parked) {
         self.steps += 1;
         loop {
             let need = self.need(id, &state);
@@ -117,8 +44,8 @@ impl Engine {
                 }
                 Step::Plan | Step::PlanOrSkip => {
                     match self.plan(shared, id, &mut state.work, state.step) {
-                        true => Step::Start,
-                        false => return self.nodes.park(id, state),
+                        Some(next) => next,
+                        None => return self.nodes.park(id, state),
                     }
                 }
                 Step::Start => return self.start(shared, id, state),
@@ -135,95 +62,110 @@ impl Engine {
             (_, Action::Notify(_)) => Need::Over,
             (Step::Plan, _) => Need::Planned,
             (Step::PlanOrSkip, _) => Need::Retired,
-            (_, Action::Launch(_) | Action::Replay(_) | Action::Zero) => Need::Enqueued,
+            (_, Action::Launch(_) | Action::Replay(_) | Action::Zero) => {
+                Need::Enqueued(self.nodes[id].devices.first())
+            }
             (_, action) => action.route().map_or(Need::Retired, |route| self.copy_needs(id, route)),
         }
     }
 
-    /// Returns false if the task must wait for memory.
-    fn plan(&mut self, shared: &Arc<Shared>, id: NodeId, work: &mut Work, step: Step) -> bool {
-        let on_device = match &work.action {
-            Action::Launch(_) | Action::Replay(_) | Action::Prefetch => true,
-            Action::Reserve => true,
-            &Action::Copy(route) => {
-                work.action = Action::Copy(self.aim(id, route));
-                true
-            }
-            Action::HostTask(_) | Action::Exchange(_) | Action::Guard(..) => false,
+    /// Returns the next step, unless the task must wait for a device or for memory.
+    fn plan(
+        &mut self,
+        shared: &Arc<Shared>,
+        id: NodeId,
+        work: &mut Work,
+        step: Step,
+    ) -> Option<Step> {
+        let is_lent =
+            matches!(work.action, Action::HostTask(_) | Action::Exchange(_) | Action::Guard(..));
+        match work.action {
             Action::Release => {
-                self.memory.begin_release(self.nodes[id].header.accesses[0].buffer);
-                return true;
+                self.planner.plan(id, &self.nodes[id].header.accesses, work, MemoryId::HOST);
+                self.begin_release(id);
+                return Some(Step::Start);
             }
-            _ => return true,
-        };
-        let inherited = (step == Step::PlanOrSkip).then(|| match &mut work.action {
-            // Only some of its launches may depend on the error.
-            Action::Replay(Replay { program, skipped, .. }) => {
-                *skipped = self.poison.doomed_in(program, &self.memory);
-                None
+            // A launch that was cut, whose chunks have all been planned.
+            Action::Join if self.nodes[id].touched == Touched::Everything => {
+                self.set_stage(id, Stage::Planned);
+                return Some(Step::Start);
             }
-            _ => self.poison.cause(&self.nodes[id].header.accesses),
-        });
-        let header = &self.nodes[id].header;
-        let sealed =
-            self.poison.seal_on(&header.accesses).map(|cause| cause.in_task(&header.label));
-        let ready = match sealed.or(inherited.flatten()) {
+            _ if is_lent || work.action.uses_device() => {}
+            _ => return Some(Step::Start),
+        }
+        let ready = match self.reason_to_skip(id, &mut work.action, step) {
             Some(cause) => Err(cause),
-            None if on_device || matches!(work.action, Action::Guard(_, Space::Device)) => self
-                .reserve(id, &work.action)
+            None if !work.action.uses_device() => Ok(true),
+            None if self.cut(shared, id, work) => return Some(Step::Plan),
+            None => self
+                .reserve(shared, id, work)
                 .map_err(|error| error.in_task(&self.nodes[id].header.label)),
-            None => Ok(true),
         };
         match ready {
             Ok(true) => {}
-            Ok(false) => return false,
+            Ok(false) => return None,
             Err(error) => {
-                self.memory.stop_waiting(id, &mut self.woken);
+                self.leave_lines(id);
                 let refusal = Action::Refuse(error.clone());
                 discard(shared, std::mem::replace(&mut work.action, refusal), &error);
-                return true;
+                return Some(Step::Start);
             }
         }
 
-        let (node, was_launch) = (&mut self.nodes[id], matches!(work.action, Action::Launch(_)));
-        self.planner.plan(id, &node.header.accesses, work);
-        if on_device {
-            (node.stage, node.touched) = (Stage::Planned, Touched::Everything);
-            wake(&mut node.waiters, &mut self.woken);
-        } else {
-            node.touched = Touched::Discards;
-            node.is_host_task = matches!(work.action, Action::HostTask(_));
-            self.host_tasks += usize::from(node.is_host_task);
+        let node = &mut self.nodes[id];
+        let memory = self.sites[node.devices.first().index()].memory;
+        self.planner.plan(id, &node.header.accesses, work, memory);
+        node.touched = if is_lent { Touched::Discards } else { Touched::Everything };
+        node.is_host_task = matches!(work.action, Action::HostTask(_));
+        self.host_tasks += usize::from(node.is_host_task);
+        if !is_lent {
+            self.set_stage(id, Stage::Planned);
         }
         self.fills.rely(id, &work.deps);
-        if !self.planner.inserted.is_empty() {
-            self.device.counters.chunked_launches +=
-                u64::from(was_launch && matches!(work.action, Action::Join));
-            self.admit_inserted(shared, id);
-        }
+        self.admit_inserted(shared, Some(id));
+        self.bind(id, &mut work.action);
         shared.recorder.planned(id, work);
         self.planner.forget(|node| self.nodes.has_retired(node));
-        true
+        Some(Step::Start)
     }
 
-    #[inline(never)]
-    fn admit_inserted(&mut self, shared: &Arc<Shared>, task: NodeId) {
-        let mut inserted = std::mem::take(&mut self.planner.inserted);
-        for Inserted { id, accesses, work } in inserted.drain(..) {
-            let header = Header {
-                owner: Owner::Task(task),
-                label: self.nodes[task].header.label.clone(),
-                accesses,
-            };
-            shared.recorder.inserted(id, &header, &work);
-            if self.device.profiles.is_watched(task) {
-                self.device.profiles.watch(id);
+    fn reason_to_skip(&self, id: NodeId, action: &mut Action, step: Step) -> Option<Error> {
+        let Header { accesses, label, .. } = &self.nodes[id].header;
+        let inherited = (step == Step::PlanOrSkip).then(|| match action {
+            // Only some of its launches may depend on the error.
+            Action::Replay(Replay { program, skipped, .. }) => {
+                *skipped = self.poison.doomed_in(program, &self.buffers);
+                None
             }
-            self.fills.rely(task, &work.deps);
-            self.fills.add(id, task, &work.action);
-            self.nodes.add(id, Stage::Planned, Touched::Nothing, || header);
+            _ => self.poison.cause(accesses),
+        });
+        self.poison.seal_on(accesses).map(|cause| cause.in_task(label)).or(inherited.flatten())
+    }
+
+    /// Takes in what the planner has inserted: for a task, or else to save evicted data.
+    pub(super) fn admit_inserted(&mut self, shared: &Arc<Shared>, task: Option<NodeId>) {
+        let mut inserted = std::mem::take(&mut self.planner.inserted);
+        for Inserted { id, accesses, mut work } in inserted.drain(..) {
+            let (owner, label, devices) = match task.map(|task| (task, &self.nodes[task])) {
+                Some((task, node)) => (Owner::Task(task), node.header.label.clone(), node.devices),
+                None => (Owner::Eviction, Label::here("write-back"), Default::default()),
+            };
+            let header = Header { owner, label, accesses };
+            shared.recorder.inserted(id, &header, &work);
+            if task.is_some_and(|task| self.profiles.is_watched(task)) {
+                self.profiles.watch(id);
+            }
+            let is_chunk = matches!(work.action, Action::Launch(_));
+            let (stage, step) =
+                if is_chunk { (Stage::Waiting, Step::Plan) } else { (Stage::Planned, Step::Start) };
+            self.nodes.add(id, (stage, Touched::Nothing), devices, || header);
+            if !is_chunk {
+                self.fills.rely(id, &work.deps);
+                self.fills.add(id, task, &work.action);
+                self.bind(id, &mut work.action);
+            }
             // Through the queue, so that they too stop when the device is full.
-            self.nodes.park(id, Parked { work, step: Step::Start, cursor: 0 });
+            self.nodes.park(id, Parked { work, step, cursor: 0 });
             self.woken.push(Reverse(id));
         }
         self.planner.inserted = inserted;
@@ -233,36 +175,17 @@ impl Engine {
     fn start(&mut self, shared: &Arc<Shared>, id: NodeId, mut state: Parked) {
         let Work { deps, action } = &mut state.work;
         let failure = match action {
-            Action::Launch(launch) => {
-                self.nodes.gather(id, deps);
-                let (accesses, closures) =
-                    (&self.nodes[id].header.accesses, launch.closures.take());
-                let seq = push_launch(
-                    &mut self.device,
-                    &self.memory,
-                    &self.nodes.gathered,
-                    id,
-                    accesses,
-                    (LaunchParts::from(&*launch), closures),
-                    0,
-                );
-                return self.set_enqueued(id, seq);
-            }
+            Action::Launch(launch) => return self.enqueue_launch(id, launch, deps),
             Action::Replay(_) => {
-                self.nodes.gather(id, deps);
-                let Action::Replay(replay) = state.work.action else {
+                let Work { deps, action: Action::Replay(replay) } = state.work else {
                     unreachable!("it was matched")
                 };
-                let seq =
-                    self.device.push_replay(id, replay, &self.memory, &self.nodes.gathered.seqs);
-                return self.set_enqueued(id, seq);
+                return self.enqueue(id, &deps, |device, _, after| {
+                    device.push_replay(id, replay, &after.seqs)
+                });
             }
             Action::Zero => {
-                return self.enqueue_memory(
-                    id,
-                    MemoryOp::Zero(self.span_of(id, 0, Space::Device)),
-                    deps,
-                );
+                return self.enqueue_memory(id, MemoryOp::Zero(self.span_of(id, 0)), deps);
             }
             Action::CopyTo(_) | Action::Copy(_) => return self.start_copy(shared, id, state),
             Action::HostTask(_) | Action::Exchange(_) | Action::Guard(..) => {
@@ -283,21 +206,47 @@ impl Engine {
                 shared.workers.run(move || unwind::run_quietly(notify));
                 None
             }
-            Action::Prefetch | Action::Reserve | Action::Join => None,
+            Action::Prefetch | Action::Reserve(_) | Action::Join => None,
         };
         self.retire(id, failure);
     }
 
-    pub(super) fn enqueue_memory(&mut self, id: NodeId, op: MemoryOp, deps: &[NodeId]) {
-        self.nodes.gather(id, deps);
-        let seq = self.device.push_memory(id, op, &self.nodes.gathered.seqs);
-        self.set_enqueued(id, seq);
+    /// Puts a node into its device's window.
+    fn enqueue(
+        &mut self,
+        id: NodeId,
+        deps: &[NodeId],
+        push: impl FnOnce(&mut Device, &Node, &Gathered) -> Seq,
+    ) {
+        let on = self.nodes[id].devices.first();
+        self.nodes.gather(id, on, deps);
+        let (device, node) = (&mut self.sites[on.index()].device, &self.nodes[id]);
+        if self.profiles.is_watched(id) {
+            device.profiles.watch(id);
+        }
+        let seq = push(device, node, &self.nodes.gathered);
+        if node.header.owner != Owner::Eviction {
+            self.set_stage(id, Stage::Enqueued(on, seq));
+        }
     }
 
-    #[inline(always)]
-    fn set_enqueued(&mut self, id: NodeId, seq: u64) {
+    fn enqueue_launch(&mut self, id: NodeId, launch: &mut Launch, deps: &[NodeId]) {
+        let closures = launch.closures.take();
+        self.enqueue(id, deps, |device, node, Gathered { seqs, fingerprint }| {
+            let (seq, _) = device.push_launch(id, (&*launch).into(), closures, *fingerprint, seqs);
+            let spans = node.bound.iter().flat_map(|bound| bound.spans.iter().copied());
+            device.describe_last_launch(|| footprints(&node.header.accesses, spans));
+            seq
+        });
+    }
+
+    pub(super) fn enqueue_memory(&mut self, id: NodeId, op: MemoryOp, deps: &[NodeId]) {
+        self.enqueue(id, deps, |device, _, after| device.push_memory(id, op, &after.seqs));
+    }
+
+    fn set_stage(&mut self, id: NodeId, stage: Stage) {
         let node = &mut self.nodes[id];
-        node.stage = Stage::Enqueued(seq);
+        node.stage = stage;
         wake(&mut node.waiters, &mut self.woken);
     }
 
@@ -309,6 +258,9 @@ impl Engine {
             discard(shared, action, &cause);
             return self.retire(id, Some(cause));
         }
+        let discarded = node.header.accesses.iter().filter(|access| access.mode == Mode::Discard);
+        let discarded = discarded.map(|access| self.planner.backings.span(access, MemoryId::HOST));
+        let discarded: SmallVec<[Span; 1]> = discarded.collect();
         match action {
             Action::Guard(hold, _) => {
                 node.stage = Stage::Guarding(hold);
@@ -318,14 +270,7 @@ impl Engine {
             Action::HostTask(job) => {
                 let hold = Hold::fresh();
                 (node.stage, node.touched) = (Stage::Running(hold), Touched::Everything);
-                let discarded = node
-                    .header
-                    .accesses
-                    .iter()
-                    .filter(|access| access.mode == Mode::Discard && !access.is_empty());
-                let discarded =
-                    discarded.map(|access| self.memory.span(access, Space::Host)).collect();
-                let (runtime, is_profiled) = (shared.clone(), self.device.profiles.is_watched(id));
+                let (runtime, is_profiled) = (shared.clone(), self.profiles.is_watched(id));
                 shared.workers.run(move || {
                     let start = is_profiled.then(Instant::now);
                     let failure =
@@ -340,6 +285,7 @@ impl Engine {
                 (node.stage, node.touched) = (Stage::Running(Hold::fresh()), Touched::Everything);
                 let runtime = shared.clone();
                 shared.recorder.began(id);
+                zero(discarded);
                 exchange.start(Box::new(move |outcome| {
                     runtime.complete(Completion::Finished(id, outcome.err()));
                 }));
@@ -349,31 +295,17 @@ impl Engine {
     }
 }
 
-/// Puts a launch into the window, with its addresses and any further `zeroed` bits.
-#[inline(always)]
-fn push_launch(
-    device: &mut Device,
-    memory: &Memory,
-    gathered: &Gathered,
-    id: NodeId,
-    accesses: &[Access],
-    (launch, closures): (LaunchParts<'_>, Option<Arc<Closures>>),
-    zeroed: u64,
-) -> Seq {
-    let (seq, record) =
-        device.push_launch(id, launch, closures, gathered.fingerprint, &gathered.seqs);
-    record[TAG] |= zeroed;
-    memory.bind(record, launch.bindings, accesses);
-    device.describe_last_launch(|| memory.footprints(accesses));
-    seq
-}
-
-fn run_host_task(hold: Hold, discarded: SmallVec<[Span; 1]>, job: HostJob) -> Option<Error> {
-    let _holding = Holding::new(hold);
+/// They must be ranges that a task on the host discards, and it must be starting.
+fn zero(discarded: SmallVec<[Span; 1]>) {
     for span in discarded {
         // SAFETY: the task has this range to itself until it completes.
         unsafe { span.zero() };
     }
+}
+
+fn run_host_task(hold: Hold, discarded: SmallVec<[Span; 1]>, job: HostJob) -> Option<Error> {
+    let _holding = Holding::new(hold);
+    zero(discarded);
     unwind::catch(job).err()
 }
 

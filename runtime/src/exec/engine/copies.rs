@@ -6,65 +6,63 @@ use super::nodes::{Need, Parked};
 use super::{Completion, Engine};
 use crate::exec::Shared;
 use crate::exec::device::SMALL_COPY_BYTES;
-use crate::ir::{NodeId, Owner, Route, Space};
+use crate::ir::{MemoryId, NodeId, Owner, Route, Space};
 use crate::region::Span;
 
 impl Engine {
-    /// The memory, in one space, of one of a node's accesses.
-    pub(super) fn span_of(&self, id: NodeId, access: usize, space: Space) -> Span {
-        self.memory.span(&self.nodes[id].header.accesses[access], space)
-    }
-
     /// The source and the destination.
-    pub(super) fn ends(&self, id: NodeId, route: Route) -> [Span; 2] {
-        [
-            self.span_of(id, route.source, route.from),
-            self.span_of(id, route.destination, route.into),
-        ]
+    pub(super) fn ends(&self, id: NodeId) -> [Span; 2] {
+        [0, 1].map(|end| self.span_of(id, end))
     }
 
     /// Chooses the memory that a user's copy writes. An ordinary buffer that the device has never
     /// seen, and that is filled from a device allocation, is taken to be wanted on the host.
-    pub(super) fn aim(&self, id: NodeId, route: Route) -> Route {
-        let accesses = &self.nodes[id].header.accesses;
-        let placement = |end: usize| self.memory.storage(accesses[end].buffer).placement();
+    pub(super) fn aim(&self, id: NodeId, route: Route) -> MemoryId {
+        let (accesses, device) = (&self.nodes[id].header.accesses, self.nodes[id].devices.first());
+        let placement = |end: usize| self.buffers.storage(accesses[end].buffer).placement();
         let is_download = placement(route.source) == Some(Space::Device)
-            && !self.memory.is_placed(&accesses[route.destination]);
+            && !self.planner.backings.has_any(accesses[route.destination].buffer, device);
         let otherwise = if is_download { Space::Host } else { Space::Device };
-        Route { into: placement(route.destination).unwrap_or(otherwise), ..route }
+        match placement(route.destination).unwrap_or(otherwise) {
+            Space::Host => MemoryId::HOST,
+            Space::Device => self.sites[device.index()].memory,
+        }
     }
 
     pub(super) fn copy_needs(&self, id: NodeId, route: Route) -> Need {
-        let is_small = || self.span_of(id, route.source, route.from).bytes() <= SMALL_COPY_BYTES;
+        let is_small = || self.span_of(id, 0).bytes() <= SMALL_COPY_BYTES;
         // A large download waits in the engine, where it cannot hold up others on its stream.
-        match route.from == Space::Device && (route.into == Space::Device || is_small()) {
-            true => Need::Enqueued,
-            false => Need::Retired,
+        match route.from.device() {
+            Some(device) if route.into == route.from => Need::Enqueued(device),
+            Some(device) if route.into == MemoryId::HOST && is_small() => Need::Enqueued(device),
+            _ => Need::Retired,
         }
     }
 
     pub(super) fn start_copy(&mut self, shared: &Arc<Shared>, id: NodeId, state: Parked) {
         let route = state.work.action.route().expect("it is a copy");
-        let header = &self.nodes[id].header;
+        let node = &self.nodes[id];
         // If the download of its source failed, a second one may be writing there now.
-        if route.from == Space::Host
-            && route.source != route.destination
-            && matches!(header.owner, Owner::Task(task) if self.nodes[task].failure.is_some())
-        {
+        let is_doomed = node.failure.is_some()
+            || (route.source != route.destination
+                && matches!(node.header.owner, Owner::Task(task) if self.nodes[task].failure.is_some()));
+        if route.from == MemoryId::HOST && is_doomed {
             return self.retire(id, None);
         }
         match route.host_end() {
-            Some(end) if self.memory.storage(header.accesses[end].buffer).pinned.is_none() => {
-                let host = self.span_of(id, end, Space::Host);
-                self.start_staging(shared, id, state, (host, route.into));
+            Some(end)
+                if !self.buffers.storage(node.header.accesses[end].buffer).is_page_locked() =>
+            {
+                let host = self.span_of(id, usize::from(route.into == MemoryId::HOST));
+                self.start_staging(shared, id, state, (host, route.into.space()));
             }
-            None if route.into == Space::Host => self.copy_on_host(shared, id, route),
+            None if route.into == MemoryId::HOST => self.copy_on_host(shared, id),
             _ => self.send(id, &state.work),
         }
     }
 
-    fn copy_on_host(&mut self, shared: &Arc<Shared>, id: NodeId, route: Route) {
-        let [source, destination] = self.ends(id, route);
+    fn copy_on_host(&mut self, shared: &Arc<Shared>, id: NodeId) {
+        let [source, destination] = self.ends(id);
         // SAFETY: all that conflicts with the copy has retired or waits for its task, whose
         // accessors do not overlap.
         let copy = move || unsafe { destination.stream_from(&source) };

@@ -1,17 +1,18 @@
-//! Copies and zeroings under way, and the tasks that were planned as if they had succeeded.
+//! Copies and zeroings under way, and the nodes that were planned as if they had succeeded.
 //!
-//! One that fails takes those tasks with it. Its source is still whole, so the range stays usable.
+//! One that fails takes those nodes with it. The range stays usable if its source is still there.
 
 use rustc_hash::FxHashMap;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::Engine;
 use super::nodes::Touched;
 use crate::error::Error;
-use crate::ir::{Action, NodeId, Space};
+use crate::ir::{Action, MemoryId, NodeId};
 
 pub(super) struct Fill {
-    into: Space,
+    /// `None` for a zeroing, which is in the memory of its node's device.
+    into: Option<MemoryId>,
     /// Each retires after the fill.
     tasks: SmallVec<[NodeId; 2]>,
 }
@@ -20,14 +21,16 @@ pub(super) struct Fill {
 pub(super) struct Fills(FxHashMap<NodeId, Fill>);
 
 impl Fills {
-    /// Enters an instruction that was inserted for `task`, unless it is a chunk of that task.
-    pub(super) fn add(&mut self, id: NodeId, task: NodeId, action: &Action) {
-        let into = match *action {
-            Action::CopyTo(into) => into,
-            Action::Zero => Space::Device,
-            _ => return,
-        };
-        self.0.insert(id, Fill { into, tasks: smallvec![task] });
+    /// Enters an inserted instruction, if it is a fill.
+    pub(super) fn add(&mut self, id: NodeId, task: Option<NodeId>, action: &Action) {
+        if let Action::CopyTo(_) | Action::Zero = action {
+            let into = action.route().map(|route| route.into);
+            self.0.insert(id, Fill { into, tasks: task.into_iter().collect() });
+        }
+    }
+
+    pub(super) fn has(&self, id: NodeId) -> bool {
+        self.0.contains_key(&id)
     }
 
     /// Notes that `task` needs the fills among these dependencies.
@@ -51,14 +54,28 @@ impl Engine {
         for &task in tasks {
             self.nodes[task].failure.get_or_insert_with(|| error.clone());
         }
-        let accesses = &self.nodes[id].header.accesses;
-        let is_stale_again = self.planner.take_back(id, &accesses[0], *into);
-        if *into == Space::Device {
-            self.planner
-                .note_misled(accesses[0].buffer, tasks, |task| self.nodes.has_retired(task));
-        } else if !is_stale_again {
-            // A writer on the host has made the source stale, and will not run to replace it.
-            self.poison.mark(accesses, error, Touched::Everything, &self.memory);
+        let node = &self.nodes[id];
+        let (access, site) = (node.header.accesses[0].clone(), node.devices.first().index());
+        let into = into.unwrap_or(self.sites[site].memory);
+        if into != MemoryId::HOST {
+            self.planner.note_misled(access.buffer, tasks, |task| self.nodes.has_retired(task));
         }
+        if self.planner.take_back(id, &access, into) {
+            return;
+        }
+        // A launch whose chunk wrote the lost data must not heal it when its other chunks end.
+        let joins = self.nodes.iter().filter(|(_, node)| {
+            node.parked.as_ref().is_some_and(|parked| matches!(parked.work.action, Action::Join))
+                && node.touched == Touched::Everything
+                && node
+                    .header
+                    .accesses
+                    .iter()
+                    .any(|it| it.buffer == access.buffer && it.mode.writes())
+        });
+        for join in Vec::from_iter(joins.map(|(join, _)| join)) {
+            self.nodes[join].failure.get_or_insert_with(|| error.clone());
+        }
+        self.poison.mark(&[access], error, Touched::Everything, &self.buffers);
     }
 }

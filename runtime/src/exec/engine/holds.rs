@@ -38,7 +38,7 @@ impl Engine {
                 open.extend(self.commands_before(id, fence.queue()));
             }
             // Any host task may be the one that lets a dropped buffer go.
-            if self.memory.is_awaited_by(id) && !std::mem::replace(&mut counted_host_tasks, true) {
+            if self.awaits_memory(id) && !std::mem::replace(&mut counted_host_tasks, true) {
                 open.extend(
                     self.nodes.iter().filter(|(_, node)| node.is_host_task).map(|(id, _)| id),
                 );
@@ -60,13 +60,18 @@ impl Engine {
         planned.map(|(id, _)| id).collect()
     }
 
+    /// Keeps a sealed buffer from being written back. Returns the copies into it that are under way.
+    pub(in crate::exec) fn forsake(&mut self, buffer: BufferId) -> Vec<NodeId> {
+        self.planner.forsake(buffer)
+    }
+
     fn describe_hold(&self, node: &Node) -> Option<(Hold, String)> {
         let header = &node.header;
         match node.stage {
             Stage::Running(hold) => Some((hold, format!("host task {}", header.label))),
             Stage::Guarding(hold) => Some((
                 hold,
-                self.memory.storage(header.accesses[0].buffer).describe_guard(&header.label),
+                self.buffers.storage(header.accesses[0].buffer).describe_guard(&header.label),
             )),
             _ => None,
         }

@@ -5,15 +5,20 @@
 //! is parked on the dependency in its way, so each edge is looked at a bounded number of times and
 //! a held task delays only its dependants.
 
+mod admit;
 mod advance;
+mod binding;
+mod buffers;
 mod copies;
 mod fills;
 mod holds;
-mod memory;
 mod nodes;
 mod poison;
 mod queues;
 mod retire;
+mod room;
+mod site;
+mod spread;
 mod staging;
 
 use std::cmp::Reverse;
@@ -23,23 +28,25 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
-use super::device::Device;
+use super::device::{Device, Profiles};
 use super::inbox::Inbox;
 use super::outcomes::Outcomes;
-use super::{Config, Counters, Loaded, Shared};
-use crate::backend::Backend;
+use super::{Counters, Shared};
 use crate::error::{Error, Result};
-use crate::foreign::Foreign;
-use crate::ir::{Action, NodeId, QueueId, Space};
+use crate::foreign::{Foreign, Interface};
+use crate::ir::{Action, DeviceId, DeviceSet, KernelId, MemoryId, NodeId, QueueId, Space};
 use crate::lower::Flush;
 use crate::plan::{Planner, RecordedLaunch};
+use crate::trace::Recorder;
 use crate::unwind::drop_quietly;
+pub(super) use binding::footprints;
+use buffers::Buffers;
 use fills::Fills;
-pub(super) use memory::Memory;
 use nodes::{Nodes, Stage};
 use poison::Poison;
 pub(crate) use queues::Failures;
 use queues::Queues;
+use site::{Line, Site};
 use staging::Staging;
 
 /// Parked nodes to look at again, oldest first.
@@ -55,20 +62,28 @@ pub(super) enum Completion {
     Staged(NodeId),
 }
 
+#[derive(Default)]
 pub(super) struct Engine {
     inbox: Inbox,
     nodes: Nodes,
     woken: Woken,
     planner: Planner,
-    device: Device,
-    memory: Memory,
+    sites: Vec<Site>,
+    buffers: Buffers,
+    /// Tasks that wait for a device to be chosen.
+    unplaced: Line,
+    /// Some queue has had several devices, so each task counts towards its device's load.
+    is_balancing: bool,
+    /// The tasks before this one have leases on their memory, if they are running.
+    leased_tasks: u64,
+    profiles: Profiles,
+    recorder: Arc<Recorder>,
     staging: Staging,
     fills: Fills,
     poison: Poison,
     queues: Queues,
     outcomes: Outcomes,
     finished: Vec<(NodeId, Option<Error>)>,
-    compute: Space,
     /// Host tasks that are planned and have not retired.
     host_tasks: usize,
     /// What sleeping threads wait for.
@@ -79,27 +94,29 @@ pub(super) struct Engine {
 }
 
 impl Engine {
-    pub(super) fn new(backend: Box<dyn Backend>, config: &Config) -> Self {
-        let compute = backend.properties().compute;
-        Self {
-            inbox: Inbox::default(),
-            nodes: Nodes::default(),
-            woken: BinaryHeap::new(),
-            planner: Planner::new(compute),
-            device: Device::new(backend, config),
-            memory: Memory::new(config.device_memory_limit),
-            staging: Staging::default(),
-            fills: Fills::default(),
-            poison: Poison::default(),
-            queues: Queues::default(),
-            outcomes: Outcomes::default(),
-            finished: Vec::new(),
-            compute,
-            host_tasks: 0,
-            sleepers: Vec::new(),
-            steps: 0,
-            stopped: false,
+    pub(super) fn new(recorder: Arc<Recorder>) -> Self {
+        Self { recorder, ..Self::default() }
+    }
+
+    pub(super) fn add_device(&mut self, mut device: Device, memory_limit: usize) {
+        let new = device.backend.properties();
+        for Site { device: other, .. } in &mut self.sites {
+            if let Some((first, second)) = other.backend.properties().gpu.zip(new.gpu) {
+                other.backend.meet(second);
+                device.backend.meet(first);
+            }
         }
+        let memory = match new.compute {
+            Space::Host => MemoryId::HOST,
+            Space::Device => MemoryId::of(DeviceId(self.sites.len() as u8)),
+        };
+        self.planner.backings.add_device();
+        self.sites.push(Site::new(device, memory, memory_limit));
+    }
+
+    #[inline(always)]
+    fn any_device(&self, is_so: impl Fn(&Device) -> bool) -> bool {
+        self.sites.iter().any(|site| is_so(&site.device))
     }
 
     /// Starts what can start and retires what has finished. Returns whether anything happened.
@@ -110,7 +127,7 @@ impl Engine {
     /// Like `pump`, but does not poll the device unless it must: that would put an event between
     /// this launch and the download that often follows it.
     pub(super) fn launch_now(&mut self, shared: &Arc<Shared>, flush: Flush) {
-        self.turn(shared, flush, self.device.units_in_flight() >= 8);
+        self.turn(shared, flush, self.any_device(|device| device.units_in_flight() >= 8));
     }
 
     fn turn(&mut self, shared: &Arc<Shared>, flush: Flush, poll: bool) -> bool {
@@ -118,7 +135,6 @@ impl Engine {
             return false;
         }
         let steps = self.steps;
-        self.device.backend.enter();
         if self.inbox.tasks.is_empty()
             && shared.signals.submitted.load(Ordering::Acquire) > self.tasks_taken()
         {
@@ -146,25 +162,17 @@ impl Engine {
         let mut front = shared.lock_front();
         front.tracker.forget(|task| self.nodes.has_retired(task));
         std::mem::swap(&mut front.inbox, &mut self.inbox);
-        front.free_buffer_ids.append(&mut self.memory.freed_ids);
+        front.free_buffer_ids.append(&mut self.buffers.freed_ids);
         shared.signals.taken.store(self.tasks_taken(), Ordering::Relaxed);
         drop(front);
         shared.inbox_taken.notify_all();
         self.inbox.pages.drain(..).for_each(|(number, page)| self.outcomes.add(number, page));
-        self.inbox.kernels.drain(..).for_each(|kernel| self.device.load(kernel));
-        for (id, storage) in self.inbox.buffers.drain(..) {
-            self.planner.add_buffer(
-                id,
-                storage.data_shape(),
-                if storage.imported.is_some() { Space::Device } else { Space::Host },
-                storage.zeroed.load(Ordering::Relaxed),
-                storage.pinned.is_some(),
-            );
-            if let Err(cause) = storage.check_loan() {
-                self.poison.seal(id, cause);
-            }
-            self.memory.add_buffer(id, storage, self.compute);
+        for (device, id, kernel) in self.inbox.kernels.drain(..) {
+            self.sites[device.index()].device.load(id, kernel);
         }
+        let mut buffers = std::mem::take(&mut self.inbox.buffers);
+        buffers.drain(..).for_each(|(id, storage)| self.add_buffer(id, storage));
+        self.inbox.buffers = buffers;
     }
 
     fn start_ready(&mut self, shared: &Arc<Shared>, flush: Flush) {
@@ -172,28 +180,31 @@ impl Engine {
             while let Some(completion) = shared.completions.pop() {
                 self.complete(shared, completion);
             }
-            self.fill_window(shared);
-            if self.device.window_is_full() {
-                self.issue(shared, Flush::No);
+            self.fill_windows(shared);
+            if let Some(site) = self.sites.iter().position(|site| site.device.window_is_full()) {
+                self.issue(shared, site, Flush::No);
                 self.poll(shared);
                 continue;
             }
-            // A waiter's own task may be among those that are still to come.
-            let more_is_coming = self.device.is_full()
-                || (flush == Flush::Wait
-                    && shared.signals.submitted.load(Ordering::Acquire) > self.tasks_taken()
-                    && !self.device_is_starving());
-            if flush != Flush::No && !more_is_coming && !self.device.window_is_empty() {
-                self.issue(shared, flush);
+            for site in (0..self.sites.len()).filter(|_| flush != Flush::No) {
+                let device = &self.sites[site].device;
+                // A waiter's own task may be among those that are still to come.
+                let more_is_coming = device.is_full()
+                    || (flush == Flush::Wait
+                        && shared.signals.submitted.load(Ordering::Acquire) > self.tasks_taken()
+                        && !device.is_starving());
+                if !more_is_coming && !device.window_is_empty() {
+                    self.issue(shared, site, flush);
+                }
             }
-            if self.woken.is_empty() || self.device.is_full() {
+            if self.woken.is_empty() || self.device_is_full() {
                 return;
             }
         }
     }
 
-    fn fill_window(&mut self, shared: &Arc<Shared>) {
-        let has_room = |engine: &Self| !engine.device.is_full() && !engine.device.window_is_full();
+    fn fill_windows(&mut self, shared: &Arc<Shared>) {
+        let has_room = |engine: &Self| !engine.any_device(|it| it.is_full() || it.window_is_full());
         loop {
             while has_room(self)
                 && let Some(Reverse(id)) = self.woken.pop()
@@ -214,40 +225,42 @@ impl Engine {
         }
     }
 
-    fn issue(&mut self, shared: &Arc<Shared>, flush: Flush) {
-        if self.device.pool_is_busy() {
+    fn issue(&mut self, shared: &Arc<Shared>, site: usize, flush: Flush) {
+        if self.sites[site].device.pool_is_busy() {
             self.poll(shared);
         }
-        self.device.issue(flush);
+        self.sites[site].device.issue(flush);
         self.steps += 1;
     }
 
     fn poll(&mut self, shared: &Arc<Shared>) {
         let mut finished = std::mem::take(&mut self.finished);
-        self.device.poll(&mut finished);
-        for (id, failure) in finished.drain(..) {
-            self.finish_on_device(shared, id, failure);
+        for site in 0..self.sites.len() {
+            self.sites[site].device.poll(&mut finished);
+            for (id, failure) in finished.drain(..) {
+                self.finish_on_device(shared, site, id, failure);
+            }
+            if !self.sites[site].device.spent.is_empty() {
+                let spent = std::mem::take(&mut self.sites[site].device.spent);
+                shared.workers.run(move || spent.into_iter().for_each(drop_quietly));
+            }
         }
         self.finished = finished;
-        if !self.device.spent.is_empty() {
-            let spent = std::mem::take(&mut self.device.spent);
-            shared.workers.run(move || spent.into_iter().for_each(drop_quietly));
-        }
     }
 
-    /// Loads it at once, after the kernels that have a lower id.
-    pub(super) fn load_foreign(&mut self, shared: &Shared, foreign: &Foreign) -> Result<Loaded> {
-        self.device.check(None).map_err(Clone::clone)?;
-        self.device.backend.enter();
-        let mut front = shared.lock_front();
-        let (id, earlier) = (front.next_kernel_id(), std::mem::take(&mut front.inbox.kernels));
-        drop(front);
-        earlier.into_iter().for_each(|kernel| self.device.load(kernel));
-        Ok(Loaded { id, interface: self.device.load_foreign(foreign)? })
+    pub(super) fn load_foreign(
+        &mut self,
+        device: DeviceId,
+        id: KernelId,
+        foreign: &Foreign,
+    ) -> Result<Interface> {
+        let device = &mut self.sites[device.index()].device;
+        device.check(None).map_err(Clone::clone)?;
+        device.load_foreign(id, foreign)
     }
 
-    pub(super) fn room_for(&self, launches: &[RecordedLaunch]) -> usize {
-        self.device.room_for(launches)
+    pub(super) fn room_for(&self, device: DeviceId, launches: &[RecordedLaunch]) -> usize {
+        self.sites[device.index()].device.room_for(launches)
     }
 
     /// Tasks that have left the front.
@@ -266,7 +279,7 @@ impl Engine {
     pub(super) fn has_started(&self, task: NodeId) -> bool {
         self.nodes
             .get(task)
-            .is_some_and(|node| matches!(node.stage, Stage::Enqueued(_) | Stage::Running(_)))
+            .is_some_and(|node| matches!(node.stage, Stage::Enqueued(..) | Stage::Running(_)))
     }
 
     /// The failures of a queue's commands so far that nobody has seen.
@@ -285,23 +298,26 @@ impl Engine {
     pub(super) fn needs_attention(&self) -> bool {
         // A closure may own the last handle to the runtime, or anything else worth freeing.
         let awaited = self.device_is_busy()
-            && (self.nodes.parked > 0 || !self.sleepers.is_empty() || self.device.holds_closures());
+            && (self.nodes.parked > 0
+                || !self.sleepers.is_empty()
+                || self.any_device(Device::holds_closures));
         let unstarted = !self.inbox.tasks.is_empty()
             || !self.woken.is_empty()
-            || !self.device.window_is_empty();
+            || self.any_device(|device| !device.window_is_empty());
         !self.stopped && (awaited || unstarted)
     }
 
     pub(super) fn device_is_busy(&self) -> bool {
-        self.device.units_in_flight() > 0
+        self.any_device(|device| device.units_in_flight() > 0)
     }
 
     pub(super) fn device_is_starving(&self) -> bool {
-        self.device.units_in_flight() < 2
+        self.any_device(|device| device.is_starving() && !device.window_is_empty())
+            || !self.any_device(|device| !device.is_starving())
     }
 
     pub(super) fn device_is_full(&self) -> bool {
-        self.device.is_full()
+        self.any_device(Device::is_full)
     }
 
     pub(super) fn is_drained(&self, shared: &Shared) -> bool {
@@ -314,31 +330,28 @@ impl Engine {
         self.stopped
     }
 
-    pub(super) fn counters(&self) -> Counters {
-        Counters {
-            streams_used: self.device.streams_used() as u64,
-            device_bytes: self.memory.device.reserved as u64,
-            pinned_bytes: self.memory.pinned.reserved as u64,
-            ..self.device.counters
-        }
+    pub(super) fn counters(&self, devices: DeviceSet) -> Counters {
+        let sites = devices.iter().map_while(|device| self.sites.get(device.index()));
+        sites.map(Site::counters).fold(Counters::default(), Counters::plus)
     }
 
-    /// Ends all calls to the back end. Returns the errors that nobody saw, and the number of host
+    /// Ends all calls to the back ends. Returns the errors that nobody saw, and the number of host
     /// tasks that have not finished.
     pub(super) fn stop(&mut self, shared: &Arc<Shared>) -> (Vec<Error>, usize) {
-        self.device.backend.enter();
         self.poll(shared);
         while let Some(completion) = shared.completions.pop() {
             self.complete(shared, completion);
         }
         let closed = shared.signals.closing.load(Ordering::SeqCst) && self.is_drained(shared);
-        let mut backend = self.device.detach();
-        if closed {
-            self.memory.device.trim(&mut *backend);
-            self.memory.pinned.trim(&mut *backend);
-        } else {
-            // The process is exiting, and other threads may still be using this memory.
-            std::mem::forget(backend);
+        for site in &mut self.sites {
+            let mut backend = site.device.detach();
+            if closed {
+                site.pool.trim(&mut *backend);
+                site.pinned.trim(&mut *backend);
+            } else {
+                // The process is exiting, and other threads may still be using this memory.
+                std::mem::forget(backend);
+            }
         }
         self.stopped = true;
         shared.progressed.notify_all();

@@ -2,19 +2,21 @@
 
 use smallvec::SmallVec;
 
+use super::binding::Bound;
 use crate::error::Error;
 use crate::id_map::IdMap;
-use crate::ir::{Header, Hold, NodeId, Work};
+use crate::ir::{DeviceId, DeviceSet, Header, Hold, NodeId, Owner, Work};
 use crate::lower::{MAX_GRAPH_NODES, Seq};
 
 /// How far a node has come, as its dependants see it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stage {
     Waiting,
-    /// Device work that will finish by itself.
+    /// Device work that will finish by itself. A write-back stays so, since the host may have a part
+    /// in it that no stream can wait for.
     Planned,
-    /// In the window or on the device.
-    Enqueued(Seq),
+    /// In a device's window or on its streams.
+    Enqueued(DeviceId, Seq),
     /// A host task that has been handed to a worker.
     Running(Hold),
     /// A guard that has been granted.
@@ -25,7 +27,8 @@ pub(super) enum Stage {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Need {
     Planned,
-    Enqueued,
+    /// Devices do not wait for each other, so what runs on another must have retired.
+    Enqueued(DeviceId),
     Retired,
     /// Or granted, for a guard.
     Over,
@@ -63,13 +66,25 @@ pub(super) struct Node {
     pub(super) header: Header,
     pub(super) stage: Stage,
     pub(super) touched: Touched,
+    /// Those that it may run on: one, once it has been placed.
+    pub(super) devices: DeviceSet,
+    /// Its memory, unless it passed every gate at once or needs none.
+    pub(super) bound: Option<Box<Bound>>,
     pub(super) is_host_task: bool,
-    pub(super) is_replay: bool,
     /// Nodes that are parked on this one.
     pub(super) waiters: SmallVec<[NodeId; 2]>,
     pub(super) parked: Option<Box<Parked>>,
     pub(super) failure: Option<Error>,
 }
+
+impl Node {
+    /// Nodes are served in the order of these: by task, and a task's chunks in turn.
+    pub(super) fn turn(&self, id: NodeId) -> Turn {
+        (if let Owner::Task(task) = self.header.owner { task } else { id }, id)
+    }
+}
+
+pub(super) type Turn = (NodeId, NodeId);
 
 /// A node's dependencies, as lowering needs them.
 #[derive(Default)]
@@ -93,16 +108,17 @@ impl Nodes {
     pub(super) fn add(
         &mut self,
         id: NodeId,
-        stage: Stage,
-        touched: Touched,
+        (stage, touched): (Stage, Touched),
+        devices: DeviceSet,
         header: impl FnOnce() -> Header,
     ) {
         let node = || Node {
             header: header(),
             stage,
             touched,
+            devices,
+            bound: None,
             is_host_task: false,
-            is_replay: false,
             waiters: SmallVec::new(),
             parked: None,
             failure: None,
@@ -137,7 +153,7 @@ impl Nodes {
     #[inline(always)]
     pub(super) fn satisfies(&self, id: NodeId, need: Need) -> bool {
         self.get(id).is_none_or(|node| match node.stage {
-            Stage::Enqueued(_) => matches!(need, Need::Planned | Need::Enqueued),
+            Stage::Enqueued(device, _) => need == Need::Planned || need == Need::Enqueued(device),
             Stage::Guarding(_) => need == Need::Over,
             Stage::Planned => need == Need::Planned,
             _ => false,
@@ -145,9 +161,9 @@ impl Nodes {
     }
 
     /// Fills `gathered`. Returns false, and gives up, at a dependency that has neither retired nor
-    /// been enqueued.
+    /// been enqueued on this device.
     #[inline(always)]
-    pub(super) fn gather(&mut self, id: NodeId, deps: &[NodeId]) -> bool {
+    pub(super) fn gather(&mut self, id: NodeId, device: DeviceId, deps: &[NodeId]) -> bool {
         let mut fingerprint = 0u64;
         self.gathered.seqs.clear();
         for &dep in deps {
@@ -157,7 +173,7 @@ impl Nodes {
                 fingerprint = fingerprint.rotate_left(9) ^ distance;
             }
             match self.get(dep).map(|node| node.stage) {
-                Some(Stage::Enqueued(seq)) => self.gathered.seqs.push(seq),
+                Some(Stage::Enqueued(on, seq)) if on == device => self.gathered.seqs.push(seq),
                 Some(_) => return false,
                 None => {}
             }
@@ -181,9 +197,13 @@ impl Nodes {
         self.tables.iter().all(|table| table.len() == 0)
     }
 
+    pub(super) fn tasks_from(&self, first: u64) -> impl Iterator<Item = (NodeId, &Node)> {
+        self.tables[0].iter_from(first).map(|(number, node)| (NodeId::task(number), node))
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = (NodeId, &Node)> {
-        let tasks = self.tables[0].iter().map(|(number, node)| (NodeId::task(number), node));
-        tasks.chain(self.tables[1].iter().map(|(number, node)| (NodeId::inserted(number), node)))
+        self.tasks_from(0)
+            .chain(self.tables[1].iter().map(|(number, node)| (NodeId::inserted(number), node)))
     }
 }
 

@@ -5,7 +5,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::memory::Memory;
+use super::buffers::Buffers;
 use super::nodes::Touched;
 use crate::error::Error;
 use crate::exec::Kind;
@@ -73,12 +73,12 @@ impl Poison {
         accesses: &[Access],
         cause: &Error,
         touched: Touched,
-        memory: &Memory,
+        buffers: &Buffers,
     ) {
         // A recording orders its commands by overwriting tokens, which nobody could heal.
         let is_only_order = |access: &Access| {
             access.mode == Mode::Overwrite
-                && matches!(memory.storage(access.buffer).kind, Kind::Token)
+                && matches!(buffers.storage(access.buffer).kind, Kind::Token)
         };
         let written = accesses.iter().filter(|access| access.mode.writes() && !access.is_empty());
         for access in written.filter(|access| !is_only_order(access)) {
@@ -87,7 +87,7 @@ impl Poison {
             let marks = self
                 .marks
                 .entry(access.buffer)
-                .or_insert_with(|| RegionMap::new(memory.shape(access.buffer), None));
+                .or_insert_with(|| RegionMap::new(buffers.storage(access.buffer).shape, None));
             marks.update(access.part(), |_, mark| {
                 let intact = untouched && mark.as_ref().is_none_or(|old| old.intact);
                 *mark = Some(Mark { cause: cause.clone(), intact });
@@ -111,7 +111,7 @@ impl Poison {
     }
 
     /// The launches that would read an error if the program ran now.
-    pub(super) fn doomed_in(&self, program: &Program, memory: &Memory) -> FxHashSet<usize> {
+    pub(super) fn doomed_in(&self, program: &Program, buffers: &Buffers) -> FxHashSet<usize> {
         let (mut ahead, mut doomed) = (Self::default(), FxHashSet::default());
         for Access { buffer, .. } in &program.accesses {
             if let Some(marks) = self.marks.get(buffer) {
@@ -121,7 +121,7 @@ impl Poison {
         for (index, RecordedLaunch { accesses, .. }) in program.launches.iter().enumerate() {
             match ahead.cause(accesses) {
                 Some(cause) => {
-                    ahead.mark(accesses, &cause, Touched::Nothing, memory);
+                    ahead.mark(accesses, &cause, Touched::Nothing, buffers);
                     doomed.insert(index);
                 }
                 None => ahead.heal(accesses),

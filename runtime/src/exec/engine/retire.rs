@@ -15,7 +15,7 @@ use crate::plan::{RecordedLaunch, Replay};
 impl Engine {
     pub(super) fn complete(&mut self, shared: &Shared, completion: Completion) {
         match completion {
-            Completion::Ran(id, times) => self.device.profiles.note(id, times),
+            Completion::Ran(id, times) => self.profiles.note(id, times),
             Completion::Staged(id) => self.woken.push(Reverse(id)),
             Completion::Finished(id, failure) => {
                 if !self.nodes.has_retired(id) && self.nodes.get(id).is_none() {
@@ -27,8 +27,7 @@ impl Engine {
                     Some(parked) => {
                         let action = std::mem::replace(&mut parked.work.action, Action::Join);
                         // Nothing else would wake one that waits for its queue or for memory.
-                        if matches!(action, Action::Fence(_)) || self.memory.is_awaited_by(id) {
-                            self.memory.stop_waiting(id, &mut self.woken);
+                        if self.leave_lines(id) || matches!(action, Action::Fence(_)) {
                             self.woken.push(Reverse(id));
                         }
                     }
@@ -54,6 +53,7 @@ impl Engine {
     pub(super) fn finish_on_device(
         &mut self,
         shared: &Arc<Shared>,
+        site: usize,
         id: NodeId,
         failure: Option<Error>,
     ) {
@@ -61,18 +61,19 @@ impl Engine {
         let node = &self.nodes[id];
         if let (Owner::Queue(queue), None, None) = (node.header.owner, &failure, &node.failure)
             && node.waiters.is_empty()
-            && !node.is_replay
+            && node.bound.is_none()
             && self.poison.is_empty()
-            && !queue.is_profiled()
         {
             self.steps += 1;
             self.queues.retire(queue, id, None, &mut self.woken);
             return self.nodes.remove(id);
         }
         let failure = failure.map(|error| error.in_task(&self.nodes[id].header.label));
-        if let Some(replay) = self.device.take_replay(id) {
+        let device = &mut self.sites[site].device;
+        device.profiles.take(id).into_iter().for_each(|times| self.profiles.note(id, times));
+        if let Some(replay) = device.take_replay(id) {
             self.retire_replay(id, &replay, failure);
-            return self.device.spend(replay.program);
+            return self.sites[site].device.spend(replay.program);
         }
         if !(id.is_inserted() && failure.is_none() && self.unstage_in_background(shared, id)) {
             self.retire(id, failure);
@@ -97,7 +98,7 @@ impl Engine {
                 Some(error) => {
                     let is_skipped = replay.skipped.contains(&index);
                     let touched = if is_skipped { Touched::Discards } else { Touched::Everything };
-                    self.poison.mark(accesses, &error, touched, &self.memory);
+                    self.poison.mark(accesses, &error, touched, &self.buffers);
                     self.queues.note_failure(queue, error.clone());
                     first.get_or_insert(error);
                 }
@@ -119,7 +120,7 @@ impl Engine {
         }
         let message = "the range was discarded for a guard that was never granted".into();
         let error = Error::from(ErrorKind::InvalidArgument { message }).in_task(&header.label);
-        self.poison.mark(&header.accesses, &error, Touched::Everything, &self.memory);
+        self.poison.mark(&header.accesses, &error, Touched::Everything, &self.buffers);
     }
 
     /// Every dependency must have retired.
@@ -131,11 +132,11 @@ impl Engine {
         let (owner, accesses) = (node.header.owner, &node.header.accesses);
         let mut failure = failure.or(node.failure.take());
         if !matches!(owner, Owner::Queue(_)) {
-            self.device.recorder.ended(id, failure.as_ref());
+            self.recorder.ended(id, failure.as_ref());
         }
         if node.is_host_task {
             self.host_tasks -= 1;
-            self.memory.wake_waiter(&mut self.woken);
+            self.sites.iter().for_each(|site| site.line.wake_first(&mut self.woken));
         }
         match owner {
             Owner::Queue(queue) => {
@@ -146,12 +147,12 @@ impl Engine {
                 }
                 match &failure {
                     Some(error) => {
-                        self.poison.mark(accesses, error, node.touched, &self.memory);
+                        self.poison.mark(accesses, error, node.touched, &self.buffers);
                         self.outcomes.fail(id, error);
                     }
                     None => self.poison.heal(accesses),
                 }
-                self.device.recorder.ended(id, failure.as_ref());
+                self.recorder.ended(id, failure.as_ref());
                 self.queues.retire(queue, id, failure, &mut self.woken);
             }
             Owner::Runtime => {
@@ -160,20 +161,29 @@ impl Engine {
                     self.settle_discarding_guard(id);
                 }
             }
-            Owner::Eviction => {}
+            Owner::Eviction => {
+                self.planner.note_saved(accesses[0].buffer);
+                self.retire_inserted(id, failure);
+            }
             Owner::Task(task) => {
-                let fill = self.fills.remove(id);
-                self.device.profiles.pass_on(id, task, fill.is_some());
-                if let Some(error) = failure {
-                    self.nodes[task].failure.get_or_insert(error.clone());
-                    fill.into_iter().for_each(|fill| self.fail_fill(id, &fill, &error));
+                self.profiles.pass_on(id, task, self.fills.has(id));
+                if let Some(error) = &failure {
+                    self.nodes[task].failure.get_or_insert_with(|| error.clone());
                 }
-                self.free_staging(id);
+                self.retire_inserted(id, failure);
             }
         }
-        if let Some(times) = self.device.profiles.take(id) {
+        if let Some(times) = self.profiles.take(id) {
             self.outcomes.note_times(id, times);
         }
+        self.nodes[id].bound.take().into_iter().for_each(|bound| self.unbind(*bound));
         self.nodes.remove(id);
+    }
+
+    fn retire_inserted(&mut self, id: NodeId, failure: Option<Error>) {
+        if let (Some(fill), Some(error)) = (self.fills.remove(id), failure) {
+            self.fail_fill(id, &fill, &error);
+        }
+        self.free_staging(id);
     }
 }

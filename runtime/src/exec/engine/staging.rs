@@ -15,8 +15,7 @@ use super::{Completion, Engine};
 use crate::backend::Transfer;
 use crate::exec::Shared;
 use crate::exec::device::{MemoryOp, SMALL_COPY_BYTES};
-use crate::exec::pool::Block;
-use crate::ir::{Action, NodeId, Route, Space, Work};
+use crate::ir::{Action, Block, NodeId, Route, Space, Work};
 use crate::region::Span;
 
 /// For each of large uploads, large downloads and small copies, so that none starves another.
@@ -73,7 +72,7 @@ impl Engine {
 
     pub(super) fn stage(&mut self, shared: &Arc<Shared>, id: NodeId, mut state: Parked) {
         let host = self.staging.copies[&id].host;
-        let block = match self.allocate_pinned(host.bytes()) {
+        let block = match self.allocate_pinned(self.nodes[id].devices.first(), host.bytes()) {
             Ok(block) => block,
             Err(error) => {
                 // A small download may still have its producer on the device, and retires after it.
@@ -104,16 +103,18 @@ impl Engine {
         self.send(id, &state.work);
     }
 
-    /// Enqueues the copy between pinned and device memory, or within the device.
+    /// Enqueues the copy between pinned and device memory, or into device memory from a device.
     pub(super) fn send(&mut self, id: NodeId, work: &Work) {
-        let route @ Route { from, into, .. } = work.action.route().expect("only copies are sent");
-        let [mut source, mut destination] = self.ends(id, route);
+        let Route { from, into, .. } = work.action.route().expect("only copies are sent");
+        let (is_local, from, into) = (from == into, from.space(), into.space());
+        let [mut source, mut destination] = self.ends(id);
         if let Some(block) = self.staging.copies.get(&id).and_then(|staged| staged.block) {
             let host = if into == Space::Host { &mut destination } else { &mut source };
             *host = host.packed_at(block.address);
         }
         let transfer = Transfer { from, into, destination, source };
-        self.enqueue_memory(id, MemoryOp::Copy(transfer), &work.deps);
+        let op = if from == into && !is_local { MemoryOp::FromPeer } else { MemoryOp::Copy };
+        self.enqueue_memory(id, op(transfer), &work.deps);
     }
 
     /// Moves a finished download to its buffer. Returns true if that completes later.
@@ -139,7 +140,8 @@ impl Engine {
 
     pub(super) fn free_staging(&mut self, id: NodeId) {
         let Some(staged) = self.staging.copies.remove(&id) else { return };
-        staged.block.into_iter().for_each(|block| self.memory.pinned.give_back(block));
+        let pool = &mut self.sites[self.nodes[id].devices.first().index()].pinned;
+        staged.block.into_iter().for_each(|block| pool.give_back(block));
         let budget = &mut self.staging.budgets[staged.budget()];
         budget.used -= staged.host.bytes();
         while let Some(&(next, bytes)) =

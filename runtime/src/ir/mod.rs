@@ -1,11 +1,14 @@
 //! The plain data that the stages hand to each other.
 
+mod places;
+
 use std::borrow::Cow;
 use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+pub(crate) use places::{Block, DeviceId, DeviceSet, MAX_DEVICES, MemoryId, Space};
 use smallvec::SmallVec;
 
 use crate::error::{Error, Result};
@@ -75,16 +78,24 @@ impl KernelId {
     }
 }
 
+/// It carries what the engine must know of each of the queue's commands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct QueueId(u64);
 
 impl QueueId {
     /// Stands in as the queue of every event's callbacks.
-    pub(crate) const CALLBACKS: Self = Self(0);
+    pub(crate) const CALLBACKS: Self = Self(1 << 1);
 
-    pub(crate) fn fresh(is_profiled: bool) -> Self {
+    pub(crate) fn fresh(devices: DeviceSet, is_profiled: bool) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(1);
-        Self(NEXT.fetch_add(1, Ordering::Relaxed) << 1 | u64::from(is_profiled))
+        let number = NEXT.fetch_add(1, Ordering::Relaxed);
+        Self(number << 17 | u64::from(devices.0) << 1 | u64::from(is_profiled))
+    }
+
+    /// Those that its commands may run on.
+    #[inline(always)]
+    pub(crate) fn devices(self) -> DeviceSet {
+        DeviceSet((self.0 >> 1) as u16)
     }
 
     #[inline]
@@ -93,33 +104,25 @@ impl QueueId {
     }
 }
 
-/// A memory that can hold a copy of a buffer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Space {
-    Host,
-    Device,
-}
-
-impl Space {
-    pub(crate) fn other(self) -> Self {
-        if self == Self::Host { Self::Device } else { Self::Host }
-    }
-}
-
 /// The ends of a copy: two of a node's accesses, by position, and the memory of each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Route {
     pub(crate) source: usize,
     pub(crate) destination: usize,
-    pub(crate) from: Space,
-    pub(crate) into: Space,
+    pub(crate) from: MemoryId,
+    pub(crate) into: MemoryId,
 }
 
 impl Route {
     /// The access that is in host memory, if the copy crosses the bus.
     pub(crate) fn host_end(&self) -> Option<usize> {
-        let end = if self.from == Space::Host { self.source } else { self.destination };
-        (self.from != self.into).then_some(end)
+        let end = if self.from == MemoryId::HOST { self.source } else { self.destination };
+        (self.from.space() != self.into.space()).then_some(end)
+    }
+
+    /// The device that makes the copy, unless the host does.
+    pub(crate) fn device(&self) -> Option<DeviceId> {
+        self.into.device().or(self.from.device())
     }
 }
 
@@ -206,6 +209,17 @@ pub(crate) struct Header {
     pub(crate) accesses: Accesses,
 }
 
+/// How a launch learns how far apart the rows of an accessor lie.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Strides {
+    /// It cannot be told.
+    Assumed,
+    /// From a [`Place`](crate::foreign::Place).
+    Place,
+    /// From the words that end the argument of an accessor of this rank.
+    OfRank(u8),
+}
+
 #[derive(Clone)]
 pub(crate) struct Launch {
     pub(crate) kernel: KernelId,
@@ -219,6 +233,12 @@ impl Launch {
     /// Its closures, if it is a native command.
     pub(crate) fn native(&self) -> Option<&Closures> {
         self.closures.as_deref().filter(|closures| closures.enqueue.is_some())
+    }
+
+    /// Whether it takes the rows of an access to lie as they do in the buffer.
+    pub(crate) fn assumes_strides(&self, access: usize) -> bool {
+        let mut bindings = self.bindings.iter();
+        bindings.any(|it| usize::from(it.access) == access && it.strides == Strides::Assumed)
     }
 
     pub(crate) fn extent(&self) -> &[u64] {
@@ -252,8 +272,8 @@ pub(crate) enum Action {
     HostTask(HostJob),
     #[cfg_attr(not(feature = "mpi"), expect(dead_code, reason = "only messages are exchanged"))]
     Exchange(Box<dyn Exchange>),
-    /// Lends its one access to the user, in this space.
-    Guard(Hold, Space),
+    /// Lends its one access to the user, in this memory.
+    Guard(Hold, MemoryId),
     Refuse(Error),
     ClearError,
     /// Finishes when its dependencies have.
@@ -263,14 +283,14 @@ pub(crate) enum Action {
     Fence(Fence),
     /// Frees the buffer that it accesses.
     Release,
-    /// Brings its one access up to date in this space.
-    CopyTo(Space),
+    /// Brings its one access up to date in another memory.
+    CopyTo(Route),
     /// Zeroes its one access on the device.
     Zero,
-    /// A user's copy. Its spaces are settled when it is planned.
+    /// A user's copy. Its memories are settled when it is planned.
     Copy(Route),
-    /// Gives the buffer that it accesses its device memory.
-    Reserve,
+    /// Gives the buffer that it accesses memory on this device, for good.
+    Reserve(DeviceId),
 }
 
 impl Action {
@@ -278,16 +298,27 @@ impl Action {
     /// is the host.
     pub(crate) fn transfer(&self) -> Option<[Option<usize>; 2]> {
         let Route { from, into, .. } = self.route()?;
-        Some([from, into].map(|space| (space == Space::Device).then_some(0)))
+        Some([from, into].map(|memory| memory.device().map(DeviceId::index)))
+    }
+
+    pub(crate) fn kernel(&self) -> Option<KernelId> {
+        if let Self::Launch(launch) = self { Some(launch.kernel) } else { None }
+    }
+
+    /// Whether its accesses need memory on its device.
+    pub(crate) fn uses_device(&self) -> bool {
+        match self {
+            Self::Launch(_) | Self::Replay(_) | Self::Prefetch | Self::Copy(_) => true,
+            Self::Reserve(_) => true,
+            Self::Guard(_, memory) => *memory != MemoryId::HOST,
+            _ => false,
+        }
     }
 
     /// Where its data goes, if it is a copy.
     pub(crate) fn route(&self) -> Option<Route> {
         match *self {
-            Self::Copy(route) => Some(route),
-            Self::CopyTo(into) => {
-                Some(Route { source: 0, destination: 0, from: into.other(), into })
-            }
+            Self::Copy(route) | Self::CopyTo(route) => Some(route),
             _ => None,
         }
     }

@@ -1,0 +1,115 @@
+//! Cuts large launches, and gives each task of a queue over several devices to one of them.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::Engine;
+use super::nodes::Touched;
+use crate::exec::Shared;
+use crate::ir::{Action, DeviceId, MemoryId, NodeId, Space, Work};
+use crate::lower::Nanos;
+use crate::plan::{Candidate, Placement, Target};
+
+/// A device gets no more tasks of unknown length than this at once, since a guess can be wrong by
+/// orders of magnitude.
+const MAX_UNTIMED: usize = 8;
+
+impl Engine {
+    /// The most that a task's data may take on a device.
+    fn room_on(&mut self, device: DeviceId) -> usize {
+        let site = &mut self.sites[device.index()];
+        if site.memory == MemoryId::HOST {
+            return usize::MAX;
+        }
+        let (pool, backend) = site.pool_of(Space::Device);
+        pool.recount(backend, 0);
+        pool.budget().saturating_sub(self.planner.backings.levels(device).held)
+    }
+
+    /// Makes a launch a join of its chunks, if it must be cut or that pays.
+    pub(super) fn cut(&mut self, shared: &Arc<Shared>, id: NodeId, work: &mut Work) -> bool {
+        let (Action::Launch(launch), false) = (&work.action, id.is_inserted()) else {
+            return false;
+        };
+        let devices = self.nodes[id].devices;
+        let room = devices.iter().map(|device| self.room_on(device)).min().unwrap_or(0);
+        let site = &mut self.sites[devices.first().index()];
+        let target = Target { devices: devices.len(), memory: site.memory, room };
+        let accesses = &self.nodes[id].header.accesses;
+        let Some(length) = self.planner.chunk_length(launch, accesses, target) else {
+            return false;
+        };
+        site.device.counters.chunked_launches += 1;
+        let deps = self.planner.cut(launch, accesses, &work.deps, length);
+        *work = Work { deps, action: Action::Join };
+        self.nodes[id].touched = Touched::Everything;
+        self.leave_lines(id);
+        self.admit_inserted(shared, Some(id));
+        shared.recorder.planned(id, work);
+        true
+    }
+
+    /// Settles a task's device. Returns false if it must wait for the devices to be timed.
+    pub(super) fn place(&mut self, id: NodeId, Work { deps, action }: &Work) -> bool {
+        let node = &self.nodes[id];
+        let (offered, turn) = (node.devices, node.turn(id));
+        // Only a placed task has been bound to anything yet.
+        if !self.is_balancing || node.bound.is_some() {
+            return true;
+        }
+        if !offered.is_single() && self.unplaced.is_ahead_of(turn) {
+            self.unplaced.join(turn);
+            return false;
+        }
+        let regions = node.header.accesses.iter().map(|it| self.planner.backings.region(it));
+        let bytes = regions.map(|region| region.bytes()).fold(0, usize::saturating_add);
+        let devices = offered
+            .preferring(|device| self.sites[device.index()].device.can_run(action.kernel()))
+            .preferring(|device| {
+                action.route().is_none() || self.sites[device.index()].memory != MemoryId::HOST
+            })
+            .preferring(|device| bytes <= self.room_on(device));
+        let candidates = devices.iter().map(|device| {
+            let site = &mut self.sites[device.index()];
+            let timed = match action {
+                Action::Launch(launch) => site.device.estimate(launch),
+                _ => Some(0),
+            };
+            Candidate { device, memory: site.memory, load: site.load, timed }
+        });
+        let candidates: SmallVec<[_; 9]> = candidates.collect();
+        let ready = deps.iter().filter_map(|&dep| self.expected_end(dep)).max().unwrap_or(0);
+        let placement = self.planner.place(&self.nodes[id].header.accesses, ready, &candidates);
+
+        let site = &mut self.sites[placement.device.index()];
+        if !offered.is_single() && placement.is_untimed && site.untimed >= MAX_UNTIMED {
+            self.unplaced.join(turn);
+            return false;
+        }
+        self.unplaced.leave(turn, &mut self.woken);
+        site.load += placement.duration;
+        site.untimed += usize::from(placement.is_untimed);
+        if !id.is_inserted() && !offered.is_single() {
+            site.device.counters.tasks += 1;
+            self.sites[offered.first().index()].device.counters.tasks -= 1;
+        }
+        let node = &mut self.nodes[id];
+        node.devices = placement.device.into();
+        node.bound.get_or_insert_default().placement = Some(placement);
+        true
+    }
+
+    fn expected_end(&self, id: NodeId) -> Option<Nanos> {
+        let Placement { device, end, .. } = self.nodes.get(id)?.bound.as_ref()?.placement?;
+        Some(end.min(self.sites[device.index()].load))
+    }
+
+    /// Takes a task that has retired off its device's load.
+    pub(super) fn unload(&mut self, Placement { device, duration, is_untimed, .. }: Placement) {
+        let site = &mut self.sites[device.index()];
+        site.load -= duration;
+        site.untimed -= usize::from(is_untimed);
+        self.unplaced.wake_first(&mut self.woken);
+    }
+}
