@@ -84,6 +84,12 @@ pub enum ErrorKind {
     NotProfiled,
     #[error("no device suits the selector, among: {devices}")]
     NoSuitableDevice { devices: String },
+    #[error("rank {rank} did not do its part: {cause}")]
+    RankFailed { rank: usize, cause: String },
+    #[error("rank {rank} has {ours}, but rank {peer} has {theirs}")]
+    MessageMismatch { rank: usize, ours: String, peer: usize, theirs: String },
+    #[error("MPI has been finalised, or the process is exiting")]
+    MpiFinalised,
     #[error("the runtime has shut down")]
     ShutDown,
 }

@@ -33,6 +33,8 @@ mod id_map;
 mod ir;
 mod kernel;
 mod lower;
+#[cfg(feature = "mpi")]
+pub mod mpi;
 mod plan;
 mod region;
 mod settings;

@@ -21,6 +21,8 @@ mod guard;
 mod handler;
 mod host_data;
 mod host_task;
+#[cfg(feature = "mpi")]
+mod messages;
 mod native;
 mod queue;
 mod queue_builder;

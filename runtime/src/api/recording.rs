@@ -95,7 +95,7 @@ impl Recording {
     }
 
     /// Returns `None` if the recording has ended.
-    pub(super) fn add(&self, draft: &Draft) -> Option<Event> {
+    pub(super) fn add(&self, draft: &mut Draft) -> Option<Event> {
         let mut content = self.content.lock();
         let Content { commands, failure } = content.as_mut()?;
         let first = commands.len();
@@ -112,7 +112,15 @@ impl Recording {
                 }
                 commands.push(command);
             }
-            Err(error) => drop(failure.get_or_insert(error)),
+            Err(error) => {
+                let is_exchange =
+                    |action: &mut Box<Action>| matches!(**action, Action::Exchange(_));
+                if let Some(Action::Exchange(it)) = draft.action.take_if(is_exchange).map(|it| *it)
+                {
+                    it.abandon(&error);
+                }
+                failure.get_or_insert(error);
+            }
         }
         Some(self.finish(commands, first))
     }
@@ -139,6 +147,7 @@ impl Recording {
             (Some(Action::HostTask(_)), None) => {
                 refuse("a host task that runs once (use `repeatable_host_task`)")
             }
+            (Some(Action::Exchange(_)), _) => refuse("a message or collective"),
             (Some(&Action::Copy(route)), _) => Ok(Repeatable::Copy(route)),
             (Some(Action::Launch(launch)), _) => Ok(Repeatable::Launch(None, launch.clone())),
             _ => Ok(draft.launch.clone().map_or(Repeatable::Prefetch, |(def, launch)| {
