@@ -314,3 +314,57 @@ fn of_two_threads_that_want_each_others_guard_exactly_one_gets_an_error() {
         assert_ne!(first_failed, second_failed);
     });
 }
+
+#[test]
+fn a_callback_on_an_idle_runtime_runs_with_no_further_call() {
+    check(|| {
+        let (counter, (sender, results)) = (Counter::new(), mpsc::channel());
+        let event = counter.increment();
+        dawdle();
+        event.on_complete(move |result| sender.send(result).unwrap());
+        results.recv().unwrap().unwrap();
+    });
+}
+
+#[test]
+fn a_submitter_gets_past_an_inbox_that_releases_have_filled() {
+    check(|| {
+        let counter = Counter::new();
+        let siblings = [(); 4].map(|()| counter.sibling());
+        siblings.iter().for_each(|sibling| _ = sibling.increment());
+        counter.queue.wait().unwrap();
+        dawdle();
+        drop(siblings);
+        assert_eq!(counter.listen().recv(), Ok(0));
+    });
+}
+
+#[test]
+fn a_host_task_may_submit_and_wait_for_another() {
+    check(|| {
+        let counter = Counter::new();
+        let inner = counter.sibling();
+        counter.queue.submit(|h| {
+            h.host_task(h.write(&counter.value), move |x| {
+                inner.increment_on_host();
+                inner.increment();
+                x[0] = inner.read();
+            })
+        });
+        assert_eq!(counter.read(), 2);
+    });
+}
+
+#[test]
+fn a_failure_that_races_with_the_drop_of_its_queue_reaches_the_handler_once() {
+    check(|| {
+        let (counter, (sender, errors)) = (Counter::new(), mpsc::channel());
+        let builder = Queue::builder().runtime(counter.queue.runtime());
+        let queue = builder.on_error(move |error| sender.send(error).unwrap()).build().unwrap();
+        counter.increment_on_host();
+        queue.submit(|h| h.parallel_for(2, increment(h.read_write(&counter.value))));
+        dawdle();
+        drop((queue, counter));
+        assert_eq!(errors.iter().count(), 1);
+    });
+}
