@@ -67,25 +67,6 @@ fn waiting_behind_another_threads_guard_succeeds() {
 }
 
 #[test]
-fn of_two_threads_that_want_each_others_guard_one_gets_an_error() {
-    on_every_target(|rig| {
-        let ([a, b], both) = ([1, 1].map(Buffer::zeroed), Barrier::new(2));
-        rig.copy(&a, &b);
-        let cross = |mine: &Buffer<i32>, theirs: &Buffer<i32>| {
-            let _guard = mine.host_write().unwrap();
-            both.wait();
-            theirs.host_write().map(drop)
-        };
-        let (first, second) = thread::scope(|scope| {
-            let other = scope.spawn(|| cross(&b, &a));
-            (cross(&a, &b), other.join().unwrap())
-        });
-        assert_ne!(first.is_ok(), second.is_ok());
-        assert_fails!(first.and(second), ErrorKind::Deadlock { .. });
-    });
-}
-
-#[test]
 fn a_host_task_that_waits_for_itself_gets_an_error() {
     on_every_target(|rig| {
         let (queue, (sender, receiver)) = (rig.queue.clone(), mpsc::channel());

@@ -44,6 +44,22 @@ fn later_kernels_follow_the_work_that_a_native_command_enqueued() {
 }
 
 #[test]
+fn no_submit_waits_for_the_work_of_a_native_command() {
+    Targets::all().simulated().run(|rig| {
+        let (x, stall) = (Buffer::zeroed(4), rig.simulator.stall("native"));
+        rig.queue.submit(|h| {
+            // SAFETY: it writes all of `x`, and nothing else.
+            unsafe { h.native(h.overwrite(&x), |stream, x| set_on_gpu(stream, x, 6)) }
+                .on_cpu(|x| set_on_cpu(x, 6));
+        });
+        let later = rig.queue.submit(|h| h.parallel_for(4, affine(7, 0, h.write(&x))));
+        eventually(|| later.status() == Status::Running);
+        drop(stall);
+        assert_all(&x, 42);
+    });
+}
+
+#[test]
 fn an_error_or_a_panic_fails_the_command_and_its_readers_alone() {
     on_every_target(|rig| {
         type Outcome = fn() -> NativeResult;

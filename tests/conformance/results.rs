@@ -10,7 +10,9 @@ use anabranch_kernels::saxpy;
 use anabranch_kernels::ticks::tick4;
 
 use crate::support::kernels::affine;
-use crate::support::{Gate, Rig, Targets, assert_all, assert_fails, on_every_target, read};
+use crate::support::{
+    Backend, Gate, Rig, Targets, assert_all, assert_fails, on_every_target, read,
+};
 
 /// Long enough for a command that does not wait for a host task to overtake it.
 const HOST_DELAY: Duration = Duration::from_millis(5);
@@ -100,6 +102,18 @@ fn a_writer_waits_for_a_slow_host_task_and_its_download() {
 }
 
 #[test]
+fn a_writer_waits_for_a_slow_download() {
+    on_every_target(|rig| {
+        let (x, copy) = (Buffer::zeroed(1 << 20), Buffer::pinned(&rig.queue, 1 << 20).unwrap());
+        rig.fill(&x, 5);
+        rig.slowly(|h| h.copy(h.read(&x), h.write(&copy)));
+        rig.fill(&x, 9);
+        assert_all(&x, 9);
+        assert_all(&copy, 5);
+    });
+}
+
+#[test]
 fn the_later_of_two_overwrites_wins() {
     on_every_target(|rig| {
         let x = Buffer::zeroed(64);
@@ -139,6 +153,19 @@ fn an_empty_command_or_an_empty_launch_orders_two_queues() {
 }
 
 #[test]
+fn a_barrier_orders_two_queues() {
+    on_every_target(|rig| {
+        let (other, [first, second]) = (rig.runtime().queue(), [1, 1].map(Buffer::zeroed));
+        let earlier = rig.slowly(|h| h.fill(h.write(&first), 1));
+        let barrier = rig.queue.barrier();
+        other.submit(|h| h.depends_on(&barrier));
+        other.barrier();
+        other.fill(&second, 2).wait().unwrap();
+        assert!(earlier.is_complete());
+    });
+}
+
+#[test]
 fn dropping_every_event_loses_no_work() {
     on_every_target(|rig| {
         let x = Buffer::from(vec![10, 20, 30]);
@@ -162,10 +189,8 @@ fn kernel_follows_slow_host_task(rig: &Rig, bytes: usize) {
 #[test]
 fn a_kernel_sees_what_a_slow_host_task_wrote() {
     on_every_target(|rig| kernel_follows_slow_host_task(rig, 4 << 10));
-    Targets::backends().run(|rig| {
-        // More than the staging memory holds at once.
-        kernel_follows_slow_host_task(rig, if rig.target.is_gpu() { 256 << 20 } else { 64 << 20 });
-    });
+    // More than the staging memory holds at once.
+    Targets::backends().run(|rig| kernel_follows_slow_host_task(rig, 256 << 20));
 }
 
 #[test]
@@ -233,11 +258,18 @@ fn a_dropped_buffer_keeps_its_memory_until_its_slowest_reader_ends() {
 #[test]
 fn changing_the_source_of_a_queued_upload_waits_for_it() {
     on_every_target(|rig| {
-        let (x, copy) = (Buffer::pinned(&rig.queue, 1000).unwrap(), Buffer::zeroed(1000));
-        x.host_write().unwrap().fill(1);
-        rig.slowly(|h| h.copy(h.read(&x), h.write(&copy)));
-        x.host_write().unwrap().fill(2);
-        assert_all(&copy, 1);
+        for len in [1000, 1 << 20] {
+            for x in [Buffer::pinned(&rig.queue, len).unwrap(), Buffer::zeroed(len)] {
+                let copies = [len; 2].map(Buffer::zeroed);
+                x.host_write().unwrap().fill(1);
+                rig.slowly(|h| h.copy(h.read(&x), h.write(&copies[0])));
+                x.host_write().unwrap().fill(2);
+                rig.slowly(|h| h.copy(h.read(&x), h.write(&copies[1])));
+                x.into_vec().unwrap().fill(3);
+                assert_all(&copies[0], 1);
+                assert_all(&copies[1], 2);
+            }
+        }
     });
 }
 
@@ -281,7 +313,8 @@ fn a_buffer_may_be_longer_than_32_bits_can_count() {
     fn increment(x: &mut u8) {
         *x += 1;
     }
-    Targets::backends().gpus().run(|rig| {
+    // The simulator would need twice the memory.
+    Targets::backends().only(|target| target.backend != Backend::Simulator).run(|rig| {
         let x = Buffer::from(vec![1u8; (1 << 32) + 5]);
         rig.queue.submit(|h| h.parallel_for(x.len(), increment(h.read_write(&x))));
         let (guard, twos) = (x.host_read().unwrap(), [2; 4096]);
