@@ -7,7 +7,8 @@ use anabranch::prelude::*;
 
 use crate::support::kernels::{accumulate, add_element};
 use crate::support::{
-    Rig, Targets, assert_all, assert_fails, assert_mentions, on_every_target, read,
+    Gate, Rig, Targets, assert_all, assert_fails, assert_mentions, eventually, on_every_target,
+    read,
 };
 
 #[test]
@@ -106,23 +107,43 @@ fn shutdown_returns_the_failures_that_nobody_saw() {
 }
 
 #[test]
+fn a_failure_outlives_its_queue_its_buffer_and_its_event() {
+    on_every_target(|rig| {
+        let (queue, x) = (rig.runtime().queue(), Buffer::zeroed(1));
+        let gate = Gate::before_filling(&queue, &x, 1);
+        queue.submit(|h| h.host_task(h.write(&x), |_| panic!("an orphan")));
+        drop((queue, x, gate));
+        rig.assert_works();
+        assert_mentions(rig.runtime().shutdown().unwrap_err(), &["an orphan"]);
+    });
+}
+
+#[test]
+fn a_failure_that_nobody_saw_is_not_lost_among_many_that_were_seen() {
+    on_every_target(|rig| {
+        let refuse = || rig.accumulate(1, &Buffer::zeroed(1), &Buffer::zeroed(2));
+        let events: Vec<_> = (0..17).map(|_| refuse()).collect();
+        eventually(|| events.iter().all(Event::is_complete));
+        events[..16].iter().for_each(|event| drop(event.wait().unwrap_err()));
+        assert_fails!(rig.runtime().shutdown(), ErrorKind::LengthMismatch { .. });
+    });
+}
+
+#[test]
 fn a_task_that_cannot_have_its_memory_fails_and_leaves_its_inputs_whole() {
     const LIMIT: usize = 8 << 20;
     Targets::all().with_device_memory().for_each(|target| {
         let rig = Rig::with(target, Runtime::builder().device_memory_limit(LIMIT));
         let (x, huge) = (Buffer::from(vec![1; 1000]), Buffer::zeroed(LIMIT));
         rig.add(1, &x);
-        let part = Buffer::zeroed(1000);
-        rig.queue.submit(|h| {
-            h.read(&huge);
-            h.parallel_for(1000, accumulate(1, h.read(&x), h.write(&part)))
-        });
+        let part = huge.slice(..1000);
+        rig.queue.submit(|h| h.parallel_for(1000, accumulate(1, h.read(&x), h.write(&part))));
         let error =
             assert_fails!(rig.queue.wait(), ErrorKind::OutOfMemory { available: 0..=LIMIT, .. });
-        assert_mentions(error, &["accumulate", &(4 * LIMIT + 8000).to_string()]);
+        assert_mentions(error, &["accumulate", &(4 * LIMIT).to_string()]);
         rig.add(1, &x);
         assert_all(&x, 3);
-        part.clear_error().unwrap();
+        huge.clear_error().unwrap();
         assert_all(&part, 0);
     });
 }

@@ -11,40 +11,44 @@ use crate::ir::{Fence, NodeId, QueueId};
 
 /// Distinct failures that one wait lists. The rest are counted.
 const LISTED_FAILURES: usize = 16;
+/// More are kept, since the listed ones may all have been seen by the time that the others are due.
+const KEPT_FAILURES: usize = 1024;
 
 #[derive(Default)]
 pub(crate) struct Failures {
-    listed: Vec<Error>,
-    unlisted: u64,
+    kept: Vec<Error>,
+    unkept: u64,
 }
 
 impl Failures {
     pub(crate) fn add(&mut self, error: Error) {
-        if self.listed.iter().any(|listed| listed.is(&error)) {
+        if self.kept.iter().rev().any(|kept| kept.is(&error)) {
             return;
         }
-        if self.listed.len() < LISTED_FAILURES {
-            self.listed.push(error);
-        } else if let Some(seen) = self.listed[1..].iter_mut().find(|listed| listed.was_seen()) {
-            // One that nobody has seen must not be the one to go.
-            (*seen, self.unlisted) = (error, self.unlisted + 1);
-        } else {
-            self.unlisted += 1;
+        if self.kept.len() == KEPT_FAILURES {
+            // One that has been seen goes first.
+            let seen = self.kept[1..].iter().position(Error::was_seen);
+            self.kept.remove(seen.map_or(KEPT_FAILURES - 1, |seen| seen + 1));
+            self.unkept += 1;
         }
+        self.kept.push(error);
     }
 
-    fn absorb(&mut self, other: Self, only_unseen: bool) {
-        let all_unseen = !other.listed.iter().any(Error::was_seen);
-        self.unlisted += if all_unseen || !only_unseen { other.unlisted } else { 0 };
-        other
-            .listed
-            .into_iter()
-            .filter(|error| !(only_unseen && error.was_seen()))
-            .for_each(|error| self.add(error));
+    fn absorb_unseen(&mut self, other: Self) {
+        if !other.kept.iter().any(Error::was_seen) {
+            self.unkept += other.unkept;
+        }
+        other.kept.into_iter().filter(|error| !error.was_seen()).for_each(|error| self.add(error));
     }
 
-    pub(crate) fn into_error(self) -> Option<Error> {
-        Error::collect(self.listed, self.unlisted)
+    pub(crate) fn into_error(mut self) -> Option<Error> {
+        let unlisted = self.kept.len().saturating_sub(LISTED_FAILURES);
+        if unlisted > 0 {
+            // After the first, those that are news come first.
+            self.kept[1..].sort_by_cached_key(Error::was_seen);
+            self.kept.truncate(LISTED_FAILURES);
+        }
+        Error::collect(self.kept, self.unkept + unlisted as u64)
     }
 }
 
@@ -133,7 +137,7 @@ impl Queues {
             }
             Fence::Barrier(_) => None,
             Fence::QueueDropped(queue) => {
-                self.orphans.absorb(self.states.remove(&queue)?.failures, true);
+                self.orphans.absorb_unseen(self.states.remove(&queue)?.failures);
                 None
             }
             Fence::Everything => self.take_unseen(),
@@ -142,17 +146,17 @@ impl Queues {
 
     pub(super) fn take_unseen_of(&mut self, queue: QueueId) -> Option<Error> {
         let mut unseen = Failures::default();
-        unseen.absorb(std::mem::take(&mut self.states.get_mut(&queue)?.failures), true);
+        unseen.absorb_unseen(std::mem::take(&mut self.states.get_mut(&queue)?.failures));
         unseen.into_error()
     }
 
     /// The failures of all queues that nobody has seen, as one error.
     pub(super) fn take_unseen(&mut self) -> Option<Error> {
         let mut all = Failures::default();
-        all.absorb(std::mem::take(&mut self.orphans), true);
+        all.absorb_unseen(std::mem::take(&mut self.orphans));
         self.states
             .values_mut()
-            .for_each(|state| all.absorb(std::mem::take(&mut state.failures), true));
+            .for_each(|state| all.absorb_unseen(std::mem::take(&mut state.failures)));
         all.into_error()
     }
 }
