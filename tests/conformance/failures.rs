@@ -136,14 +136,17 @@ fn a_task_that_cannot_have_its_memory_fails_and_leaves_its_inputs_whole() {
         let rig = Rig::with(target, Runtime::builder().device_memory_limit(LIMIT));
         let (x, huge) = (Buffer::from(vec![1; 1000]), Buffer::zeroed(LIMIT));
         rig.add(1, &x);
-        let part = huge.slice(..1000);
-        rig.queue.submit(|h| h.parallel_for(1000, accumulate(1, h.read(&x), h.write(&part))));
+        let part = Buffer::zeroed(1000);
+        rig.queue.submit(|h| {
+            h.read(&huge);
+            h.parallel_for(1000, accumulate(1, h.read(&x), h.write(&part)))
+        });
         let error =
             assert_fails!(rig.queue.wait(), ErrorKind::OutOfMemory { available: 0..=LIMIT, .. });
-        assert_mentions(error, &["accumulate", &(4 * LIMIT).to_string()]);
+        assert_mentions(error, &["accumulate", &(4 * LIMIT + 8000).to_string()]);
         rig.add(1, &x);
         assert_all(&x, 3);
-        huge.clear_error().unwrap();
+        part.clear_error().unwrap();
         assert_all(&part, 0);
     });
 }

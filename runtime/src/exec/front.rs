@@ -205,12 +205,8 @@ impl Shared {
     /// Frees a buffer after its last task. This never blocks.
     pub(crate) fn release(self: &Arc<Self>, buffer: BufferId, bytes: usize) {
         let access = Access { buffer, mode: Mode::Discard, part: None };
-        self.submit_quietly(
-            &Label::here("release"),
-            &[access],
-            Action::Release,
-            bytes >= PROMPT_RELEASE_BYTES,
-        );
+        let is_urgent = self.note_dropped(bytes) || bytes >= PROMPT_RELEASE_BYTES;
+        self.submit_quietly(&Label::here("release"), &[access], Action::Release, is_urgent);
     }
 
     /// Submits housekeeping, which need not wake the dispatcher unless it is `urgent` or piles up.
@@ -246,11 +242,17 @@ impl Shared {
         })
     }
 
-    /// The engine stops taking tasks only while the device is full, so this wait ends by itself.
+    #[inline(always)]
+    fn is_full(&self, front: &Front) -> bool {
+        front.inbox.tasks.len() >= INBOX_TASKS || self.backlog.holds_back()
+    }
+
+    /// The engine stops taking tasks only while the device is full, and a backlog counts only behind
+    /// device work, so this wait ends by itself.
     #[inline]
     fn front_with_room(&self) -> FrontGuard<'_> {
         let mut front = self.lock_front();
-        if front.inbox.tasks.len() >= INBOX_TASKS {
+        if self.is_full(&front) {
             self.wait_for_room(&mut front);
         }
         front
@@ -259,7 +261,7 @@ impl Shared {
     #[cold]
     fn wait_for_room(&self, front: &mut FrontGuard<'_>) {
         let start = Instant::now();
-        while front.inbox.tasks.len() >= INBOX_TASKS && !front.shut_down {
+        while self.is_full(front) && !front.shut_down {
             self.signals.wake();
             if !self.is_patient() || start.elapsed() >= PATIENT_SPIN {
                 self.inbox_taken.wait(front);

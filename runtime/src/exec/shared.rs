@@ -8,6 +8,7 @@ use bytemuck::Pod;
 use crossbeam::utils::CachePadded;
 use rustc_hash::FxHashMap;
 
+use super::backlog::Backlog;
 use super::engine::{Completion, Engine};
 use super::front::Front;
 use super::storage::Pinned;
@@ -74,6 +75,7 @@ impl Signals {
 pub(crate) struct Shared {
     pub(super) front: CachePadded<Mutex<Front>>,
     pub(super) inbox_taken: Condvar,
+    pub(super) backlog: CachePadded<Backlog>,
     pub(super) engine: CachePadded<Mutex<Engine>>,
     pub(super) progressed: Condvar,
     pub(super) completions: SegQueue<Completion>,
@@ -262,6 +264,7 @@ impl Handle {
         let shared = Arc::new(Shared {
             front: CachePadded::new(Mutex::new(Front::new())),
             inbox_taken: Condvar::new(),
+            backlog: CachePadded::default(),
             engine: CachePadded::new(Mutex::new(Engine::new(config.recorder.clone()))),
             progressed: Condvar::new(),
             completions: SegQueue::new(),

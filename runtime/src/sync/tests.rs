@@ -368,3 +368,38 @@ fn a_failure_that_races_with_the_drop_of_its_queue_reaches_the_handler_once() {
         assert_eq!(errors.iter().count(), 1);
     });
 }
+
+#[test]
+fn a_submitter_that_a_backlog_holds_back_goes_on_when_it_shrinks_or_a_guard_is_taken() {
+    check(|| {
+        let counter = Counter::new();
+        let other = counter.sibling();
+        other.increment().wait().unwrap();
+        other.read();
+        let stall = counter.simulator.stall("increment");
+        let submitter = counter.in_thread(|counter| {
+            counter.increment();
+            counter.queue.barrier();
+            counter.increment_times(MANY);
+        });
+        dawdle();
+        let _kept = thread_rng().r#gen::<bool>().then(|| (other.value.host_read(), stall));
+        submitter.join().unwrap();
+    });
+}
+
+#[test]
+fn submitters_that_dropped_buffers_hold_back_go_on() {
+    check(|| {
+        let counter = Counter::new();
+        let churn =
+            |counter: &Counter| (0..MANY / 2).for_each(|_| _ = counter.sibling().increment());
+        let stall = counter.simulator.stall("increment");
+        let threads = [counter.in_thread(churn), counter.in_thread(|it| _ = it.read())];
+        let submitter = counter.in_thread(|counter| counter.increment_times(2));
+        dawdle();
+        drop(stall);
+        threads.into_iter().chain([submitter]).for_each(|thread| thread.join().unwrap());
+        counter.watch_launches(MANY / 2 + 2);
+    });
+}

@@ -261,6 +261,7 @@ impl Engine {
         let discarded = node.header.accesses.iter().filter(|access| access.mode == Mode::Discard);
         let discarded = discarded.map(|access| self.planner.backings.span(access, MemoryId::HOST));
         let discarded: SmallVec<[Span; 1]> = discarded.collect();
+        self.holds += 1;
         match action {
             Action::Guard(hold, _) => {
                 node.stage = Stage::Guarding(hold);

@@ -92,6 +92,7 @@ impl Engine {
             self.sites[device.index()].pinned.give_back(block);
         }
         self.buffers.releases -= 1;
+        shared.backlog.note_freed(storage.bytes());
         self.buffers.freed_ids.push(buffer);
         self.wake_lines();
         self.poison.forget(buffer);

@@ -86,6 +86,8 @@ pub(super) struct Engine {
     finished: Vec<(NodeId, Option<Error>)>,
     /// Host tasks that are planned and have not retired.
     host_tasks: usize,
+    /// Nodes that are granted guards or run on the host.
+    holds: usize,
     /// What sleeping threads wait for.
     pub(super) sleepers: Vec<NodeId>,
     /// Counts steps of any node, to tell progress from polling.
@@ -150,6 +152,7 @@ impl Engine {
         if shared.signals.poisoned.load(Ordering::Relaxed) == self.poison.is_empty() {
             shared.signals.poisoned.store(!self.poison.is_empty(), Ordering::Relaxed);
         }
+        shared.review_backlog(self.nodes.parked, self.holds);
         let progressed = self.steps != steps;
         if progressed && self.sleepers.iter().any(|&task| !self.is_pending(task)) {
             shared.progressed.notify_all();

@@ -134,6 +134,7 @@ impl Engine {
         if !matches!(owner, Owner::Queue(_)) {
             self.recorder.ended(id, failure.as_ref());
         }
+        self.holds -= usize::from(matches!(node.stage, Stage::Running(_) | Stage::Guarding(_)));
         if node.is_host_task {
             self.host_tasks -= 1;
             self.sites.iter().for_each(|site| site.line.wake_first(&mut self.woken));
