@@ -86,7 +86,10 @@ impl Method {
             Self::PlainSubmit => None,
         };
         anabranch::scope(|s| {
-            let (x, y) = (Vec::from_iter(x.iter().map(|x| s.buffer(x))), s.buffer_mut(y));
+            let (x, y) = (
+                Vec::from_iter(x.iter().map(|x| s.buffer(x).named("x"))),
+                s.buffer_mut(y).named("y"),
+            );
             match chunk_len {
                 Some(chunk_len) => with_copies(queue, workload, &x, &y, chunk_len)?,
                 None => workload.submit(queue, &x, &y),
@@ -97,8 +100,9 @@ impl Method {
 }
 
 fn allocate(queue: &Queue, inputs: usize, len: usize) -> Result<(Vec<Buffer<f32>>, Buffer<f32>)> {
-    let inputs = (0..inputs).map(|_| queue.malloc_device(len)).collect::<Result<_, _>>()?;
-    Ok((inputs, queue.malloc_device(len)?))
+    let named = |name| queue.malloc_device(len).map(|buffer| buffer.named(name));
+    let inputs = (0..inputs).map(|_| named("device_x")).collect::<Result<_, _>>()?;
+    Ok((inputs, named("device_y")?))
 }
 
 fn with_copies(

@@ -62,7 +62,8 @@ pub use kernel::exports::*;
 pub use ndarray;
 pub use petgraph;
 pub use trace::{
-    Accessor, Dependency, Dispatch, Lane, Purpose, Run, Step, StepKind, TaskGraph, Usage,
+    Accessor, Dependency, Dispatch, Drawing, Finding, Lane, Purpose, Run, Step, StepKind,
+    TaskGraph, Usage,
 };
 
 /// The names that most programs need.

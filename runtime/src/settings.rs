@@ -46,6 +46,10 @@ pub(crate) fn dump_path() -> Option<PathBuf> {
     variable("ANABRANCH_DUMP").map(PathBuf::from)
 }
 
+pub(crate) fn dump_options() -> String {
+    variable("ANABRANCH_DUMP_OPTIONS").unwrap_or_default().to_string_lossy().into_owned()
+}
+
 pub(crate) fn kernel_cache() -> Option<PathBuf> {
     variable("ANABRANCH_CACHE")
         .map(PathBuf::from)

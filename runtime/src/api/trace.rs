@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::Runtime;
 use crate::error::Result;
-use crate::trace::{DEFAULT_LIMIT, Dump, RecordingId, Request, TaskGraph};
+use crate::trace::{DEFAULT_LIMIT, Drawing, Dump, RecordingId, Request, TaskGraph};
 
 /// Describes a [`Trace`].
 #[derive(Clone, Debug)]
@@ -15,6 +15,7 @@ pub struct TraceBuilder {
     is_timed: bool,
     limit: usize,
     path: Option<PathBuf>,
+    drawing: Drawing,
 }
 
 impl Runtime {
@@ -31,7 +32,13 @@ impl Runtime {
     /// # Ok::<(), anabranch::Error>(())
     /// ```
     pub fn trace(&self) -> TraceBuilder {
-        TraceBuilder { runtime: self.clone(), is_timed: true, limit: DEFAULT_LIMIT, path: None }
+        TraceBuilder {
+            runtime: self.clone(),
+            is_timed: true,
+            limit: DEFAULT_LIMIT,
+            path: None,
+            drawing: Drawing::default(),
+        }
     }
 }
 
@@ -40,6 +47,11 @@ impl TraceBuilder {
     /// picks the format, as for [`TaskGraph::save`].
     pub fn dump(self, path: impl Into<PathBuf>) -> Self {
         Self { path: Some(path.into()), ..self }
+    }
+
+    /// Chooses what a `.dot` or `.svg` dump shows.
+    pub fn drawing(self, drawing: Drawing) -> Self {
+        Self { drawing, ..self }
     }
 
     /// Whether to measure times, which puts two events round each call on a stream. It is the default.
@@ -54,8 +66,8 @@ impl TraceBuilder {
 
     /// Starts recording. Fails if the dump has an unknown extension or cannot be written.
     pub fn start(self) -> Result<Trace> {
-        let Self { runtime, is_timed, limit, path } = self;
-        let dump = path.map(|path| Dump::new(&path)).transpose()?;
+        let Self { runtime, is_timed, limit, path, drawing } = self;
+        let dump = path.map(|path| Dump::new(&path, drawing)).transpose()?;
         let id = runtime.handle.shared.start_recording(Request { is_timed, limit, dump })?;
         Ok(Trace { runtime, id })
     }

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::{Request, TaskGraph, dot};
+use super::draw::{Diagram, dot, svg};
+use super::{Drawing, Request, TaskGraph, chrome, page};
 use crate::error::{Error, ErrorKind, Result};
 use crate::settings;
 
@@ -14,47 +15,93 @@ pub(crate) const DEFAULT_LIMIT: usize = 200_000;
 #[derive(Clone, Debug)]
 pub(crate) struct Dump {
     path: PathBuf,
+    render: fn(&TaskGraph) -> String,
+    shows_times: bool,
+    pub(super) drawing: Drawing,
 }
 
 impl Dump {
-    pub(crate) fn new(path: &Path) -> Result<Self> {
-        if path.extension().is_none_or(|extension| extension != "dot") {
-            let (name, value) = ("the dump's path", path.display().to_string());
-            return Err(ErrorKind::InvalidSetting { name, value, expected: "a .dot file" }.into());
-        }
+    pub(crate) fn new(path: &Path, drawing: Drawing) -> Result<Self> {
+        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+        let (render, shows_times): (fn(&TaskGraph) -> String, _) = match extension.to_str() {
+            Some("html") => (TaskGraph::to_html, true),
+            Some("json") => (TaskGraph::to_chrome_trace, true),
+            Some("dot") => (TaskGraph::to_dot, false),
+            Some("svg") => (TaskGraph::to_svg, false),
+            _ => {
+                let (name, value) = ("the dump's path", path.display().to_string());
+                let expected = "a .html, .json, .dot or .svg file";
+                return Err(ErrorKind::InvalidSetting { name, value, expected }.into());
+            }
+        };
         // The program may change its directory before it ends.
-        Ok(Self { path: std::path::absolute(path).unwrap_or_else(|_| path.into()) })
+        let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
+        Ok(Self { path, render, shows_times, drawing })
     }
 
     pub(super) fn write(&self, tasks: &TaskGraph) -> Result<()> {
-        std::fs::write(&self.path, tasks.to_dot())
+        std::fs::write(&self.path, (self.render)(tasks))
             .map_err(|error| Error::io(format!("write {}", self.path.display()), &error))
     }
 }
 
 impl Request {
-    /// What `ANABRANCH_DUMP` asks of a new runtime.
+    /// What `ANABRANCH_DUMP` and `ANABRANCH_DUMP_OPTIONS` ask of a new runtime.
     pub(crate) fn from_settings() -> Result<Option<Self>> {
         static DUMPS: AtomicUsize = AtomicUsize::new(0);
         let Some(path) = settings::dump_path() else { return Ok(None) };
-        let mut dump = Dump::new(&path)?;
+        let mut dump = Dump::new(&path, Drawing::default())?;
+        let (mut is_timed, mut limit) = (dump.shows_times, DEFAULT_LIMIT);
+        for option in settings::dump_options().split(',').map(str::trim) {
+            match option {
+                "" => {}
+                "instructions" => dump.drawing = dump.drawing.instructions(),
+                "all-edges" => dump.drawing = dump.drawing.all_edges(),
+                "unfolded" => dump.drawing = dump.drawing.unfolded(),
+                "untimed" => is_timed = false,
+                _ if let Some(Ok(steps)) = option.strip_prefix("limit=").map(str::parse) => {
+                    limit = steps
+                }
+                _ => {
+                    let (name, value) = ("ANABRANCH_DUMP_OPTIONS", option.into());
+                    let expected =
+                        "a list of instructions, all-edges, unfolded, untimed and limit=N";
+                    return Err(ErrorKind::InvalidSetting { name, value, expected }.into());
+                }
+            }
+        }
         // A process's second runtime writes `graph.2.dot` beside the first's `graph.dot`.
         if let number @ 2.. = DUMPS.fetch_add(1, Ordering::Relaxed) + 1 {
             let extension = path.extension().unwrap_or_default().display();
             dump.path.set_extension(format!("{number}.{extension}"));
         }
-        Ok(Some(Self { is_timed: false, limit: DEFAULT_LIMIT, dump: Some(dump) }))
+        Ok(Some(Self { is_timed, limit, dump: Some(dump) }))
     }
 }
 
 impl TaskGraph {
-    /// The graph in Graphviz's DOT language.
-    pub fn to_dot(&self) -> String {
-        dot::render(self)
+    /// A page with the graph, a timeline and a summary, which needs no other file and no network.
+    pub fn to_html(&self) -> String {
+        page::render(self)
     }
 
-    /// Writes the graph to a file, whose extension must be `.dot`.
+    /// The runs in the Chrome trace format, which Perfetto opens.
+    pub fn to_chrome_trace(&self) -> String {
+        chrome::render(self)
+    }
+
+    /// The graph in Graphviz's DOT language.
+    pub fn to_dot(&self) -> String {
+        dot::render(&Diagram::of(self))
+    }
+
+    /// The graph as a picture.
+    pub fn to_svg(&self) -> String {
+        svg::render(&Diagram::of(self))
+    }
+
+    /// Writes a file in the format of its extension: `.html`, `.json`, `.dot` or `.svg`.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        Dump::new(path.as_ref())?.write(self)
+        Dump::new(path.as_ref(), self.drawing)?.write(self)
     }
 }

@@ -105,7 +105,7 @@ pub(super) struct Call {
     pub(super) members: Range<u32>,
     /// Indexes [`Log::waits`].
     pub(super) waits: Range<u32>,
-    pub(super) issued: Option<Duration>,
+    pub(super) issued: Option<Range<Duration>>,
     pub(super) times: Option<Range<Duration>>,
 }
 
@@ -303,7 +303,7 @@ impl Log {
             return;
         }
         let Issued { device, stream, position, dispatch, .. } = *call;
-        let issued = self.epoch.zip(call.timed_from).map(|(epoch, at)| at - epoch);
+        let issued = self.epoch.zip(call.timed_from).map(|(epoch, at)| at - epoch..epoch.elapsed());
         if issued.is_some() {
             self.running.insert((device, stream, position), self.events.len());
         }

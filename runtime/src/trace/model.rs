@@ -6,7 +6,9 @@ use std::panic::Location;
 use std::time::Duration;
 
 use petgraph::graph::{DiGraph, NodeIndex};
+use rustc_hash::FxHashSet;
 
+use super::Drawing;
 use crate::exec::Counters;
 use crate::hazard::Hazard;
 use crate::kernel::abi::KernelDef;
@@ -260,8 +262,8 @@ pub struct Run {
     pub previous: Option<usize>,
     /// The runs on other streams that its stream was told to wait for.
     pub waits: Vec<usize>,
-    /// When the host began to hand it to its stream.
-    pub issued: Option<Duration>,
+    /// When the host was in the calls that put it on its stream.
+    pub issued: Option<Range<Duration>>,
     /// When it ran, from the start of a timed recording. `None` if it had not finished.
     pub times: Option<Range<Duration>>,
 }
@@ -275,9 +277,11 @@ pub struct TaskGraph {
     pub(super) runs: Vec<Run>,
     pub(super) devices: Vec<String>,
     pub(super) counters: Counters,
+    /// Each buffer's name with the range that is all of it.
+    pub(super) wholes: FxHashSet<String>,
     pub(super) is_timed: bool,
-    pub(super) limit: usize,
     pub(super) dropped: u64,
+    pub(super) drawing: Drawing,
 }
 
 impl TaskGraph {

@@ -239,7 +239,15 @@ impl Recorder {
         drop(state);
         let resolve = |Recording { mut log, dump, counters_before, .. }| {
             (0..buffers.len()).for_each(|id| log.refresh(id, &buffers));
-            (resolve::task_graph(&log, &catalogue, counters.since(&counters_before)), dump)
+            let graph = resolve::task_graph(&log, &catalogue, counters.since(&counters_before));
+            (
+                graph.drawn(
+                    dump.as_ref()
+                        .map(|dump: &Dump| dump.drawing)
+                        .unwrap_or(super::Drawing::default().unfolded()),
+                ),
+                dump,
+            )
         };
         taken.into_iter().map(resolve).collect()
     }

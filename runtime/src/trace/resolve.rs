@@ -39,11 +39,11 @@ struct Resolver<'a> {
 }
 
 pub(super) fn task_graph(log: &Log, catalogue: &Catalogue, counters: Counters) -> TaskGraph {
-    let (devices, is_timed, limit) = (catalogue.devices.clone(), log.is_timed(), log.limit);
+    let (devices, is_timed) = (catalogue.devices.clone(), log.is_timed());
     let mut resolver = Resolver {
         log,
         catalogue,
-        tasks: TaskGraph { devices, counters, is_timed, limit, ..TaskGraph::default() },
+        tasks: TaskGraph { devices, counters, is_timed, ..TaskGraph::default() },
         names: log.buffers.iter().map(|buffer| buffer.name()).collect(),
         tracker: Tracker::default(),
         steps: FxHashMap::default(),
@@ -54,6 +54,10 @@ pub(super) fn task_graph(log: &Log, catalogue: &Catalogue, counters: Counters) -
     };
     for (id, buffer) in (0..).zip(&log.buffers) {
         resolver.tracker.add_buffer(BufferId(id), buffer.shape);
+        resolver
+            .tasks
+            .wholes
+            .insert(buffer.name() + &buffer.describe(&Region::whole(buffer.shape)));
     }
     resolver.tasks.dropped = log.dropped;
     log.nodes.iter().for_each(|node| resolver.add_node(node));
@@ -256,7 +260,7 @@ impl Resolver<'_> {
         let run = &mut self.tasks.runs[index];
         run.previous = latest(&(stream, call.position));
         run.waits = slice(&self.log.waits, &call.waits).iter().filter_map(latest).collect();
-        (run.issued, run.times) = (call.issued, call.times.clone());
+        (run.issued, run.times) = (call.issued.clone(), call.times.clone());
         self.streams.entry((device, stream)).or_default().push((call.position, index));
     }
 }

@@ -1,0 +1,139 @@
+"use strict";
+// The recording, unpacked from the rows that mod.rs embeds. Times are in nanoseconds.
+
+/**
+ * @typedef {[buffer: number, range: number, usage: number, bytes: number]} AccessorRow
+ * @typedef {[[title: number, kind: number, source: number, colour: number, run: number | null,
+ *   cause: number | null, box: number | null, submitted: number | null, bytes: number,
+ *   error: number | null], accessors: AccessorRow[]]} StepRow
+ * @typedef {[from: number, to: number, kind: number, buffer: number, range: number]} EdgeRow
+ * @typedef {["nothing", []] | ["submission", []] | ["stream", [run: number]]
+ *   | ["dependency", [run: number, edge: number]]} Blocker
+ *
+ * @typedef {object} RunRow
+ * @property {number} title
+ * @property {number} batch What it is called if it has several steps.
+ * @property {number} lane
+ * @property {number} row
+ * @property {number} start
+ * @property {number} end
+ * @property {boolean} measured
+ * @property {number | null} issued
+ * @property {number | null} slowCall When the slow call began that it started in.
+ * @property {number} ready When its blocker was over.
+ * @property {Blocker} blocker
+ * @property {number | null} previous
+ *
+ * @typedef {object} Recording
+ * @property {string | null} program
+ * @property {string[]} devices
+ * @property {boolean} timed
+ * @property {string | null} dropped
+ * @property {[heading: string, figure: string, meaning: string][]} figures
+ * @property {[name: string, time: number][]} shares Of the critical path.
+ * @property {[text: string, step: number][]} findings
+ * @property {{title: string, isProgram: boolean, device: number | null}[]} lanes
+ * @property {number[]} criticalRuns
+ * @property {number[]} criticalSteps
+ * @property {StepRow[]} steps
+ * @property {EdgeRow[]} edges
+ * @property {RunRow[]} runs
+ * @property {string[]} texts What the numbers in rows stand for.
+ * @property {string | null} picture The graph as SVG, unless it is too large.
+ */
+
+/** @type {Recording} */
+const recording = JSON.parse(document.getElementById("data")?.textContent ?? "");
+const { texts } = recording;
+const EDGE_KINDS = /** @type {const} */ (["RAW", "WAR", "WAW", "order", "data"]);
+
+/** @typedef {RunRow & {steps: Step[], isCritical: boolean}} Run */
+/** @type {Run[]} */
+const runs = recording.runs.map((row) => Object.assign(row, { steps: [], isCritical: false }));
+
+class Step {
+  /** @param {StepRow} row @param {number} index */
+  constructor([[title, kind, source, colour, run, cause, box, submitted, bytes, error], accessors], index) {
+    this.index = index;
+    this.title = texts[title];
+    this.kind = texts[kind];
+    this.source = texts[source];
+    this.colour = texts[colour];
+    this.run = run === null ? null : runs[run];
+    this.cause = cause;
+    this.box = box;
+    this.submitted = submitted;
+    this.bytes = bytes;
+    this.error = error === null ? null : texts[error];
+    this.accessors = accessors;
+    this.isCritical = false;
+    /** @type {Step[]} What the runtime inserted for it. */
+    this.inserted = [];
+    /** @type {EdgeRow[]} */
+    this.before = [];
+    /** @type {EdgeRow[]} */
+    this.after = [];
+  }
+
+  /** Its own run, and those of what was inserted for it. @returns {Run[]} */
+  allRuns() {
+    return [this, ...this.inserted].flatMap((step) => step.run ?? []);
+  }
+
+  /** Its own run, or else the first of its parts. @returns {Run | null} */
+  firstRun() {
+    const parts = this.inserted.filter((step) => step.kind === "part of a kernel");
+    return this.run ?? parts[0]?.run ?? this.allRuns()[0] ?? null;
+  }
+}
+
+const steps = recording.steps.map((row, index) => new Step(row, index));
+for (const step of steps) {
+  step.run?.steps.push(step);
+  if (step.cause !== null) steps[step.cause].inserted.push(step);
+}
+for (const edge of recording.edges) {
+  steps[edge[0]].after.push(edge);
+  steps[edge[1]].before.push(edge);
+}
+for (const run of recording.criticalRuns) runs[run].isCritical = true;
+for (const step of recording.criticalSteps) {
+  steps[step].isCritical = true;
+  steps[steps[step].cause ?? step].isCritical = true;
+}
+
+/**
+ * Edges by the step at one of their ends.
+ * @param {EdgeRow[]} edges @param {0 | 1} end @returns {[Step, EdgeRow[]][]}
+ */
+function bySteps(edges, end) {
+  /** @type {Map<Step, EdgeRow[]>} */
+  const groups = new Map();
+  for (const edge of edges) {
+    const step = steps[edge[end]];
+    if (!groups.get(step)?.push(edge)) groups.set(step, [edge]);
+  }
+  return [...groups];
+}
+
+/**
+ * The first position at which `isPast` holds, given that it holds from there on.
+ * @template T @param {T[]} items @param {(item: T) => boolean} isPast @returns {number}
+ */
+function firstPast(items, isPast) {
+  let [low, high] = [0, items.length];
+  while (low < high) {
+    const middle = (low + high) >>> 1;
+    if (isPast(items[middle])) high = middle;
+    else low = middle + 1;
+  }
+  return low;
+}
+
+/** What the user has picked. Each view draws itself from this. */
+const choice = {
+  /** @type {Step | null} */
+  step: null,
+  /** @type {Set<Step> | null} What the search found, if there is one. */
+  matches: null,
+};
