@@ -286,6 +286,7 @@ fn interfaces() -> Vec<Case> {
 fn probes() -> Vec<Case> {
     let probes = [
         ("submit", Probe::Submit),
+        ("recording", Probe::Recording),
         ("tiled-wavefront", Probe::TiledWavefront),
         ("flat-null", Probe::FlatOnNull),
         ("flat", Probe::Flat),

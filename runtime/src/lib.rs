@@ -65,6 +65,7 @@ pub use trace::{
     Accessor, Dependency, Dispatch, Drawing, Finding, Lane, Purpose, Run, Step, StepKind,
     TaskGraph, Usage,
 };
+pub use tracing;
 
 /// The names that most programs need.
 pub mod prelude {

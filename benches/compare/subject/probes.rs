@@ -19,6 +19,7 @@ use crate::{by_hand, plain};
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Probe {
     Submit,
+    Recording,
     FlatOnNull,
     Flat,
     WarmStart,
@@ -31,6 +32,7 @@ impl Probe {
     pub(crate) fn measure(self) -> Result<Sample> {
         let readings = match self {
             Self::Submit => submit()?,
+            Self::Recording => recording()?,
             Self::FlatOnNull => flat(&null_queue()?, &classic::random(0))?.0,
             Self::Flat => flat_and_verified()?,
             Self::WarmStart => warm_start()?,
@@ -72,6 +74,30 @@ fn submit() -> Result<Vec<Reading>> {
         reading("µs a task of `random` on the submitting thread", per_task(&submitted)?, 0.3),
         reading("µs a task through the whole runtime, null device", per_task(&finished)?, 0.3),
     ])
+}
+
+/// What recording adds to a task. The three ways take turns, so that drift falls on all alike.
+fn recording() -> Result<Vec<Reading>> {
+    let (queue, program) = (null_queue()?, classic::random(0));
+    let mut submitter = Submitter::load(&queue, &program)?;
+    let mut runs = [const { Vec::new() }; 3];
+    for _ in 0..RUNS {
+        for (runs, is_timed) in runs.iter_mut().zip([None, Some(false), Some(true)]) {
+            let trace = is_timed.map(|it| queue.runtime().trace().timed(it).start()).transpose()?;
+            let start = Instant::now();
+            submitter.run(&queue, &program.scripts[0])?;
+            runs.push(start.elapsed().as_secs_f64() * 1e6 / TASKS as f64);
+            if let Some(trace) = trace {
+                ensure!(trace.finish()?.graph().node_count() >= TASKS, "tasks were not recorded");
+            }
+        }
+    }
+    let [off, untimed, timed] = runs.map(|runs| median(&runs).context("no runs"));
+    let off = off?;
+    let what =
+        |how| format!("µs that recording {how} times adds to a task's {off:.2}, null device");
+    let with_times = Reading { what: what("with"), value: timed? - off, at_most: None };
+    Ok(vec![reading(what("without"), untimed? - off, 0.3), with_times])
 }
 
 /// Passes over a program of [`TASKS`] tasks in each fifth of ten million.

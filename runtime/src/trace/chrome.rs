@@ -176,5 +176,5 @@ pub(super) fn render(tasks: &TaskGraph) -> String {
     }
     let notes = json::to_string(&Notes { timed: tasks.is_timed, dropped_steps: tasks.dropped });
     let events = events.join(",\n");
-    format!("{{\"traceEvents\":[\n{events}\n],\"displayTimeUnit\":\"ns\",\"metadata\":{notes}}}\n")
+    format!("{{\"traceEvents\":[\n{events}\n],\"metadata\":{notes}}}\n")
 }

@@ -237,17 +237,10 @@ impl Recorder {
         self.is_on.store(!state.recordings.is_empty(), Ordering::Relaxed);
         let (buffers, catalogue) = (state.buffers.clone(), state.catalogue.clone());
         drop(state);
-        let resolve = |Recording { mut log, dump, counters_before, .. }| {
+        let resolve = |Recording { mut log, dump, counters_before, .. }: Recording| {
             (0..buffers.len()).for_each(|id| log.refresh(id, &buffers));
             let graph = resolve::task_graph(&log, &catalogue, counters.since(&counters_before));
-            (
-                graph.drawn(
-                    dump.as_ref()
-                        .map(|dump: &Dump| dump.drawing)
-                        .unwrap_or(super::Drawing::default().unfolded()),
-                ),
-                dump,
-            )
+            (graph.drawn(dump.as_ref().map(|dump| dump.drawing).unwrap_or_default()), dump)
         };
         taken.into_iter().map(resolve).collect()
     }

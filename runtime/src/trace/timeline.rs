@@ -138,11 +138,9 @@ impl<'a> Timeline<'a> {
 
     fn slot(&mut self, run: &Run) -> Slot {
         let (links, graph) = (self.links(run), &self.tasks.graph);
-        let submitted = run
-            .steps
-            .iter()
-            .filter_map(|&step| graph[graph[step].cause.unwrap_or(step)].submitted)
-            .max();
+        let tasks = run.steps.iter().map(|&step| &graph[graph[step].cause.unwrap_or(step)]);
+        let submitted =
+            tasks.filter(|task| !task.is_inserted()).filter_map(|task| task.submitted).max();
         let issued = run.issued.as_ref().map_or(0, |issued| nanos(issued.start));
         // What had left the stream by the time that this run reached it was never in its way.
         let in_the_way = run.previous.iter().chain(&run.waits).filter(|&&earlier| {

@@ -82,7 +82,9 @@ function lag(run) {
   if (run.slowCall !== null) return `${started}: the host spent ${formatTime(run.start - run.slowCall)} in its call, as when a library loads.`;
   const { issued, ready } = run;
   if (issued === null || issued - ready < (run.start - ready) / 2) return `${started}.`;
-  const others = runs.filter((other) => other.issued !== null && other.issued > ready && other.issued < issued).length;
+  const between = runs.filter((other) => other.issued !== null && other.issued > ready && other.issued < issued);
+  if (between.some((other) => other.steps[0].kind === "write-back")) return `${started}; meanwhile the runtime wrote data back to make room.`;
+  const others = between.length;
   const meanwhile = others > 0 ? `, after ${formatCount(others)} other call${others > 1 ? "s" : ""}` : "";
   return `${started}, when the runtime had handed it to the device${meanwhile}.`;
 }
