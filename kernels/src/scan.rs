@@ -7,6 +7,7 @@
 //!
 //! Tiles are handed out by ticket, so a group waits only for groups that are running or done.
 
+use anabranch::Item;
 use anabranch::prelude::*;
 
 use crate::reduce::load_strided;
@@ -17,6 +18,8 @@ const TICKETS: usize = 0;
 const FIRST_NODE: usize = 16;
 /// Set in a word of the board once its low half holds part of a total.
 const POSTED: u64 = 1 << 32;
+/// Most waits are over sooner, and so cost no further load.
+const LOOKS_PER_CHECK: u32 = 256;
 
 /// Sets each element of `result` to `x` up to and including that position, combined with `O`.
 ///
@@ -188,7 +191,7 @@ fn post_totals<O: Operator<T>, T: Number, const ITEMS: usize, const RADIX: usize
         }
         let children = group.each(|item| match item.index() {
             0 => total,
-            back if back < RADIX => wait_for::<T>(board, level + node - back),
+            back if back < RADIX => wait_for::<T>(item, board, level + node - back),
             _ => O::identity(),
         });
         total = group.reduce::<O>(children);
@@ -211,7 +214,7 @@ fn total_before<O: Operator<T>, T: Number, const ITEMS: usize, const RADIX: usiz
             if !exists {
                 return total;
             }
-            (total, nth) = (O::combine(total, wait_for::<T>(board, node)), nth + ITEMS);
+            (total, nth) = (O::combine(total, wait_for::<T>(item, board, node)), nth + ITEMS);
         }
     });
     group.reduce::<O>(totals)
@@ -236,13 +239,20 @@ fn words<T: Number>() -> usize {
 
 /// Each word says for itself whether it has been posted, so no ordering is needed.
 #[device_fn]
-fn wait_for<T: Number>(board: Atomic<u64>, node: usize) -> T {
+fn wait_for<T: Number>(item: Item, board: Atomic<u64>, node: usize) -> T {
     let at = FIRST_NODE + node * words::<T>();
+    let mut looks = 0u32;
     loop {
         let low = board.load(at);
         let high = if words::<T>() > 1 { board.load(at + 1) } else { POSTED };
         if low & high & POSTED != 0 {
             return T::from_raw_bits((high << 32) | (low % POSTED));
+        }
+        looks += 1;
+        // A group whose operator faults never posts its total.
+        if looks == LOOKS_PER_CHECK {
+            item.stop_if_failed();
+            looks = 0;
         }
     }
 }

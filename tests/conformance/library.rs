@@ -122,6 +122,25 @@ fn a_scan_with_many_levels_of_totals() {
 }
 
 #[test]
+fn a_scan_whose_operator_faults_in_one_tile_fails_and_does_not_wait_for_that_tile() {
+    #[operator(identity = 0)]
+    fn fragile(a: u32, b: u32) -> u32 {
+        (a + b) / (b != u32::MAX) as u32
+    }
+    Targets::backends().run(|Rig { queue, .. }| {
+        let (x, sums) = (Buffer::from(vec![1; 20_000]), Buffer::zeroed(20_000));
+        let scan = || tunable::scan::<fragile, _, true, 4, 3, 3>(queue, &x, &sums).wait();
+        for bad in [0, 10_000] {
+            x.host_write().unwrap()[bad] = u32::MAX;
+            assert_fails!(scan(), ErrorKind::Fault(Fault::Division));
+            x.host_write().unwrap()[bad] = 1;
+            scan().unwrap();
+            assert_holds(&sums, &Vec::from_iter(1..=20_000));
+        }
+    });
+}
+
+#[test]
 fn a_float_scan_has_the_same_bits_on_every_back_end_and_in_every_replay() {
     let values = random(500_009, |it| it.f32() - 0.4);
     let scan = |queue: &Queue| {

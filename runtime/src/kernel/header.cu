@@ -42,3 +42,8 @@ __device__ __forceinline__ bool ab_fault(const AbTask& task, unsigned code, ab_w
     __threadfence_system();
     return false;
 }
+
+// Whether any work-item of the task has reported a fault.
+__device__ __forceinline__ bool ab_has_failed(const AbTask& task) {
+    return *(volatile unsigned*)&task.launch.claims[task.serial + *task.launch.base];
+}

@@ -4,7 +4,10 @@
 //! the result does not depend on how many threads run them, or when.
 
 use std::array;
+use std::cell::Cell;
 use std::ops::Range;
+use std::ptr;
+use std::sync::OnceLock;
 
 use parking_lot::Mutex;
 
@@ -19,6 +22,18 @@ use crate::region::{Region, three_axes};
 const TARGET_SHARES: usize = 512;
 /// Fewer work-items than this are not worth the upkeep of a share.
 const LEAST_ITEMS: usize = 256;
+
+thread_local! {
+    /// The first fault of the launch whose groups this thread is running, or null. It owns nothing,
+    /// so that it is still there for a launch from another thread-local's destructor.
+    static FAULT: Cell<*const OnceLock<Fault>> = const { Cell::new(ptr::null()) };
+}
+
+/// Fails if a group of the running launch has.
+pub(super) fn check_other_groups() -> Result<(), Fault> {
+    // SAFETY: only groups call this, which run within the share that has set the pointer.
+    unsafe { FAULT.get().as_ref() }.and_then(OnceLock::get).map_or(Ok(()), |&fault| Err(fault))
+}
 
 /// The parameters of a share that has run, with its totals.
 struct Outcome<P>(Result<P, Fault>);
@@ -42,11 +57,17 @@ pub(super) unsafe fn run<K: Kernel<N>, const N: usize>(
         let whole = Region::whole(three_axes(&positions, 1));
         whole.pieces(share_len, &mut |part| shares.push((part, Mutex::new(None))));
     }
+    let fault = OnceLock::new();
     spread(shares.len(), &|share| {
+        FAULT.set(&fault);
         let (part, outcome) = &shares[share];
         let part = [0, 1, 2].map(|axis| part.axis(axis));
         // SAFETY: the parts are disjoint, each runs once, and the record is the caller's.
         let ran = unsafe { host::run_part::<K, N, _>(record, part, |parameters| parameters) };
+        FAULT.set(ptr::null());
+        if let Err(found) = ran {
+            fault.get_or_init(|| found);
+        }
         *outcome.lock() = Some(Outcome(ran));
     });
     let all = K::Parameters::unpack(&mut unpacked);

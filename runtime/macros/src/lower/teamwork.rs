@@ -37,7 +37,7 @@ fn signature(method: &str) -> Option<(Form, usize)> {
         "reduce" | "inclusive_scan" | "exclusive_scan" => (Form::Combining, 1),
         "broadcast" => (Form::Values, 2),
         _ => match method {
-            "index" | "is_in_range" | "to_raw_bits" => (Form::Plain, 0),
+            "index" | "is_in_range" | "stop_if_failed" | "to_raw_bits" => (Form::Plain, 0),
             "id" | "groups" | "local_id" | "global_id" | "combine" | "load" | "load_acquire"
             | "read_unchecked" => (Form::Plain, 1),
             "store" | "store_release" | "store_unchecked" | "swap" | "write"

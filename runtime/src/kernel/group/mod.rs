@@ -73,6 +73,7 @@ pub struct Members {
 /// | `index()` | Its position in the group, counted in row-major order |
 /// | `local_id(axis)`, `global_id(axis)` | Its position along an axis of the group, or of the launch |
 /// | `is_in_range()` | False if it only fills up a group at the end of the launch's range |
+/// | `stop_if_failed()` | Nothing; it ends the group if another has faulted. A loop that waits for another group needs it. |
 #[derive(Clone, Copy, Debug)]
 pub struct Item {
     index: usize,
@@ -267,6 +268,12 @@ pub(super) mod methods {
         /// `item.is_in_range()`.
         is_in_range[](item: Item) -> bool { item.is_in_range } |tracer| {
             tracer.part(item, "in_range")
+        }
+
+        /// `item.stop_if_failed()`.
+        stop_if_failed[](_item: Item) -> () { crate::kernel::shares::check_other_groups()? } |tracer| {
+            tracer.builder.borrow_mut().can_fault = true;
+            tracer.verbatim("if (ab_has_failed(task)) $FAIL", Vec::new())
         }
 
         /// `item.local_id(axis)`.
