@@ -235,7 +235,7 @@ fn a_fault_in_an_item_or_an_operator_fails_only_that_reduction() {
             |len| rig.queue.submit(|h| h.parallel_for(len, count(h.read(&ones), h.write(&sum))));
         let gather =
             |len| rig.queue.submit(|h| h.parallel_for(len, gather(h.read(&ones), h.write(&sum))));
-        // More often than there are slots, which a failure must give back.
+        // A failure must leave its workspace empty, whichever stream it is on.
         for _ in 0..40 {
             assert_fails!(count(3000).wait(), ErrorKind::Fault(Fault::Division));
             assert_fails!(

@@ -36,9 +36,10 @@ pub(crate) fn expand(mut item: DeriveInput) -> Result<TokenStream> {
     Ok(quote! {
         #(#own_fields)*
 
-        // SAFETY: the fields are listed in order, and laid out as in C.
+        // SAFETY: the fields are listed in order, and laid out as in C, where none is empty.
         unsafe impl #impl_generics #private::Typed for #name #type_generics #where_clause {
             fn describe() -> #private::Type {
+                #(#private::require_size::<#types>();)*
                 #private::Type::structure::<Self>(
                     #name_text,
                     &[#((#member_names, <#types as #private::Typed>::describe())),*],

@@ -28,7 +28,8 @@ pub(crate) fn expand(arguments: TokenStream, item: ItemFn) -> Result<TokenStream
         impl #impl_generics ::anabranch::Operator<#ty> for #name #where_clause {
             #[inline(always)]
             fn identity() -> #ty {
-                #identity
+                // No code of the user's may panic or vary within a launch.
+                const { #identity }
             }
 
             #[inline(always)]

@@ -88,7 +88,11 @@ ab_run_items(const AbLaunch& launch, const ab_word* record, uint3 block, unsigne
 __device__ __forceinline__ void ab_run(const AbLaunch& launch, const ab_word* record, uint3 block, unsigned planes) {
 #ifdef AB_RESULT_WORD
     AbTotals totals = ab_identities();
-    ab_run_items(launch, record, block, planes, totals);
+    // Only a reduction is launched with an empty range, which may have any number of empty rows.
+    bool is_empty = false;
+#pragma unroll
+    for (int axis = 1; axis < AB_RANK; axis++) is_empty |= record[2 + axis] == 0;
+    if (!is_empty) ab_run_items(launch, record, block, planes, totals);
     AbReduction::finish(ab_task(launch, record), record, totals);
 #else
     AbTotals none;

@@ -43,6 +43,22 @@ pub(crate) use group::MAX_GROUP_ITEMS;
 
 /// The language's public names, re-exported at the crate root.
 pub(crate) mod exports {
+    /// Describes a `#[repr(C)]` struct to kernels. Each field must have a size:
+    ///
+    /// ```compile_fail,E0080
+    /// # use anabranch::{DeviceType, Pod, Zeroable, prelude::*};
+    /// #[derive(Clone, Copy, Pod, Zeroable, DeviceType)]
+    /// #[repr(C)]
+    /// struct Gap(u32, (), u32);
+    ///
+    /// #[kernel]
+    /// fn count(x: &mut Gap) {
+    ///     x.2 += 1;
+    /// }
+    /// let x = Buffer::zeroed(1);
+    /// Queue::new().unwrap().submit(|h| h.parallel_for(1, count(h.write(&x))));
+    /// ```
+    ///
     pub use anabranch_macros::DeviceType;
     /// A function that kernels can call.
     ///
@@ -127,7 +143,7 @@ pub(crate) mod exports {
         pub use crate::kernel::reduction::Reduced;
         pub use crate::kernel::scatter::Scattered;
         pub use crate::kernel::tracer::{Traced, Tracer};
-        pub use crate::kernel::types::{Constant, HasField, Type, Typed, field_key};
+        pub use crate::kernel::types::{Constant, HasField, Type, Typed, field_key, require_size};
         pub use crate::kernel::view::or_panic;
     }
 }

@@ -131,6 +131,11 @@ pub trait HasField<const KEY: u64, F> {}
 #[diagnostic::do_not_recommend]
 impl<const KEY: u64, F, T: HasField<KEY, F>> HasField<KEY, F> for &T {}
 
+/// C++ gives a byte to a field that Rust gives none, which would move the fields after it.
+pub const fn require_size<T>() {
+    const { assert!(size_of::<T>() > 0, "the fields of a `DeviceType` cannot have size zero") }
+}
+
 /// Stands for a field's name, since text cannot be a const parameter.
 pub const fn field_key(name: &str) -> u64 {
     let (mut key, mut rest) = (0u64, name.as_bytes());

@@ -16,7 +16,8 @@ pub(super) use solver::potrf;
 
 /// cudarc panics where it cannot find a library, so this comes before any call.
 fn require(library: &str, files: &[&str]) -> NativeResult {
-    if load_cuda_library(files) {
+    // SAFETY: the files are NVIDIA's.
+    if unsafe { load_cuda_library(files) } {
         return Ok(());
     }
     let files = files.join(" or ");

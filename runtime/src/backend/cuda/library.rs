@@ -24,6 +24,9 @@ pub(super) fn find(names: &[&str]) -> Option<PathBuf> {
 ///
 /// cudarc searches only the loader's path, and panics if a library is missing. Once this has
 /// returned true, it finds the library.
-pub fn load_cuda_library(names: &[&str]) -> bool {
+///
+/// # Safety
+/// Loading a library runs its initialisers, which must be harmless, as those of NVIDIA's are.
+pub unsafe fn load_cuda_library(names: &[&str]) -> bool {
     find(names).is_some()
 }
