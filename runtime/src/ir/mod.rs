@@ -14,7 +14,7 @@ use smallvec::SmallVec;
 use crate::error::{Error, Result};
 use crate::foreign::Closures;
 use crate::kernel::Binding;
-use crate::kernel::abi::{EXTENT, Record};
+use crate::kernel::abi::{EXTENT, PRIORITY_SHIFT, Record, TAG};
 use crate::plan::Replay;
 use crate::region::Region;
 
@@ -233,6 +233,13 @@ impl Launch {
     /// Its closures, if it is a native command.
     pub(crate) fn native(&self) -> Option<&Closures> {
         self.closures.as_deref().filter(|closures| closures.enqueue.is_some())
+    }
+
+    /// Gives it the least priority above the ordinary, unless it has one.
+    pub(crate) fn hurry(&mut self) {
+        if (self.record[TAG] >> PRIORITY_SHIFT) as u8 == 0 {
+            self.record[TAG] |= 1 << PRIORITY_SHIFT;
+        }
     }
 
     /// Whether it takes the rows of an access to lie as they do in the buffer.

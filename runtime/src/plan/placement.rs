@@ -7,6 +7,10 @@ use crate::lower::{LINK_BYTES_PER_NANO, MEMORY_BYTES_PER_NANO, Nanos};
 
 /// What a copy costs however small, with the host's part in ordering two devices.
 const MOVE_NANOS: Nanos = 20_000;
+/// Taking data from a GPU counts this many times. Devices share their links, and what a task writes
+/// takes its later tasks with it, so moving that only pays for a lasting difference in load.
+const READ_WEIGHT: Nanos = 2;
+const WRITE_WEIGHT: Nanos = 12;
 const LAUNCH_NANOS: Nanos = 2_000;
 /// How much slower than a GPU the CPU is taken to be until it has been timed.
 const CPU_SLOWDOWN: Nanos = 20;
@@ -33,12 +37,10 @@ pub(crate) struct Placement {
     pub(crate) duration: Nanos,
     /// Whether that is only a guess.
     pub(crate) is_untimed: bool,
-    /// From now.
-    pub(crate) end: Nanos,
 }
 
 impl Planner {
-    /// `ready` is when the task's dependencies are expected to have ended.
+    /// `ready` is how soon the task's dependencies could end, however many devices there were.
     pub(crate) fn place(
         &self,
         accesses: &[Access],
@@ -51,17 +53,24 @@ impl Planner {
             LAUNCH_NANOS + (bytes.sum::<usize>() / MEMORY_BYTES_PER_NANO) as Nanos
         });
         let scored = among.iter().map(|candidate| {
-            let missing =
-                accesses.iter().map(|access| self.missing_bytes(access, candidate.memory));
-            let moves = missing.filter(|&bytes| bytes > 0);
             let moving: Nanos =
-                moves.map(|bytes| MOVE_NANOS + (bytes / LINK_BYTES_PER_NANO) as Nanos).sum();
+                accesses.iter().map(|it| self.move_cost(it, candidate.memory)).sum();
             let duration = candidate.timed.unwrap_or(on_gpu * candidate.slowdown()).max(1);
             let (device, is_untimed) = (candidate.device, candidate.timed.is_none());
-            let end = candidate.load.max(ready) + duration;
-            // Moves count even where they could hide behind other work, since they share a link.
-            ((end + moving, candidate.load), Placement { device, duration, is_untimed, end })
+            let end = candidate.load.max(ready) + moving + duration;
+            ((end, candidate.load), Placement { device, duration, is_untimed })
         });
         scored.min_by_key(|&(score, _)| score).expect("a queue has a device").1
+    }
+
+    fn move_cost(&self, access: &Access, into: MemoryId) -> Nanos {
+        let bytes = self.missing_bytes(access, into);
+        let weight = match access.mode.writes() {
+            _ if bytes == 0 => return 0,
+            _ if self.missing_bytes(access, MemoryId::HOST) == 0 => 1,
+            true => WRITE_WEIGHT,
+            false => READ_WEIGHT,
+        };
+        weight * (MOVE_NANOS + (bytes / LINK_BYTES_PER_NANO) as Nanos)
     }
 }

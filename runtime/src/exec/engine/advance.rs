@@ -232,6 +232,9 @@ impl Engine {
 
     fn enqueue_launch(&mut self, id: NodeId, launch: &mut Launch, deps: &[NodeId]) {
         let closures = launch.closures.take();
+        if self.is_balancing && self.holds_up_another_device(id) {
+            launch.hurry();
+        }
         self.enqueue(id, deps, |device, node, Gathered { seqs, fingerprint }| {
             let (seq, _) = device.push_launch(id, (&*launch).into(), closures, *fingerprint, seqs);
             let spans = node.bound.iter().flat_map(|bound| bound.spans.iter().copied());

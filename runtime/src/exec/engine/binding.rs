@@ -4,9 +4,10 @@ use smallvec::SmallVec;
 
 use super::Engine;
 use super::nodes::Stage;
+use super::spread::Placed;
 use crate::backend::Footprint;
 use crate::ir::{Access, Action, MemoryId, NodeId};
-use crate::plan::{BackingId, BackingIds, Placement};
+use crate::plan::{BackingId, BackingIds};
 use crate::region::Span;
 
 #[derive(Default)]
@@ -16,7 +17,7 @@ pub(super) struct Bound {
     pub(super) leases: BackingIds,
     /// The user has their addresses.
     is_held: bool,
-    pub(super) placement: Option<Placement>,
+    pub(super) placed: Option<Placed>,
 }
 
 pub(in crate::exec) fn footprints(
@@ -94,14 +95,14 @@ impl Engine {
         }
     }
 
-    pub(super) fn unbind(&mut self, Bound { leases, is_held, placement, .. }: Bound) {
+    pub(super) fn unbind(&mut self, Bound { leases, is_held, placed, .. }: Bound) {
         for id in leases {
             if is_held {
                 self.planner.backings.hold(id, false);
             }
             self.let_go(id);
         }
-        placement.into_iter().for_each(|placement| self.unload(placement));
+        placed.into_iter().for_each(|placed| self.unload(placed));
     }
 
     pub(super) fn let_go(&mut self, id: BackingId) {

@@ -35,7 +35,7 @@ use super::{Counters, Shared};
 use crate::error::{Error, Result};
 use crate::foreign::{Foreign, Interface};
 use crate::ir::{Action, DeviceId, DeviceSet, KernelId, MemoryId, NodeId, QueueId, Space};
-use crate::lower::Flush;
+use crate::lower::{Flush, Nanos};
 use crate::plan::{Planner, RecordedLaunch};
 use crate::trace::Recorder;
 use crate::unwind::drop_quietly;
@@ -74,6 +74,8 @@ pub(super) struct Engine {
     unplaced: Line,
     /// Some queue has had several devices, so each task counts towards its device's load.
     is_balancing: bool,
+    /// How far along the longest chain of placed tasks the devices have come.
+    progress: Nanos,
     /// The tasks before this one have leases on their memory, if they are running.
     leased_tasks: u64,
     profiles: Profiles,

@@ -15,6 +15,13 @@ use crate::plan::{Candidate, Placement, Target};
 /// orders of magnitude.
 const MAX_UNTIMED: usize = 8;
 
+#[derive(Clone, Copy)]
+pub(super) struct Placed {
+    placement: Placement,
+    /// Along the longest chain of tasks that leads to it.
+    earliest_end: Nanos,
+}
+
 impl Engine {
     /// The most that a task's data may take on a device.
     fn room_on(&mut self, device: DeviceId) -> usize {
@@ -79,8 +86,10 @@ impl Engine {
             Candidate { device, memory: site.memory, load: site.load, timed }
         });
         let candidates: SmallVec<[_; 9]> = candidates.collect();
-        let ready = deps.iter().filter_map(|&dep| self.expected_end(dep)).max().unwrap_or(0);
-        let placement = self.planner.place(&self.nodes[id].header.accesses, ready, &candidates);
+        let ends = deps.iter().filter_map(|&dep| self.nodes.get(dep)?.bound.as_ref()?.placed);
+        let start = ends.map(|placed| placed.earliest_end).fold(self.progress, Nanos::max);
+        let accesses = &self.nodes[id].header.accesses;
+        let placement = self.planner.place(accesses, start - self.progress, &candidates);
 
         let site = &mut self.sites[placement.device.index()];
         if !offered.is_single() && placement.is_untimed && site.untimed >= MAX_UNTIMED {
@@ -96,17 +105,22 @@ impl Engine {
         }
         let node = &mut self.nodes[id];
         node.devices = placement.device.into();
-        node.bound.get_or_insert_default().placement = Some(placement);
+        let placed = Placed { placement, earliest_end: start + placement.duration };
+        node.bound.get_or_insert_default().placed = Some(placed);
         true
     }
 
-    fn expected_end(&self, id: NodeId) -> Option<Nanos> {
-        let Placement { device, end, .. } = self.nodes.get(id)?.bound.as_ref()?.placement?;
-        Some(end.min(self.sites[device.index()].load))
+    /// Whether a copy to another device waits for this task.
+    pub(super) fn holds_up_another_device(&self, id: NodeId) -> bool {
+        let node = &self.nodes[id];
+        let mut waiters = node.waiters.iter().filter(|waiter| waiter.is_inserted());
+        waiters.any(|&waiter| self.nodes.get(waiter).is_some_and(|it| it.devices != node.devices))
     }
 
     /// Takes a task that has retired off its device's load.
-    pub(super) fn unload(&mut self, Placement { device, duration, is_untimed, .. }: Placement) {
+    pub(super) fn unload(&mut self, Placed { placement, earliest_end }: Placed) {
+        let Placement { device, duration, is_untimed } = placement;
+        self.progress = self.progress.max(earliest_end);
         let site = &mut self.sites[device.index()];
         site.load -= duration;
         site.untimed -= usize::from(is_untimed);
