@@ -134,7 +134,7 @@ fn a_task_that_cannot_have_its_memory_fails_and_leaves_its_inputs_whole() {
     const LIMIT: usize = 8 << 20;
     Targets::all().with_device_memory().for_each(|target| {
         let rig = Rig::with(target, Runtime::builder().device_memory_limit(LIMIT));
-        let (x, huge) = (Buffer::from(vec![1; 1000]), Buffer::zeroed(LIMIT));
+        let (x, huge) = (Buffer::from(vec![1; 1000]), Buffer::<i32>::zeroed(LIMIT));
         rig.add(1, &x);
         let part = Buffer::zeroed(1000);
         rig.queue.submit(|h| {
