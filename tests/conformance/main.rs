@@ -4,8 +4,6 @@
 //! |---|---|
 //! | `ANABRANCH_DEVICE=cuda` or `cuda:N` | Only that GPU is tested, and it must be there. |
 //! | `CI=true` | NVRTC must be there, to compile the kernels that the simulator runs. |
-//! | `ANABRANCH_TEST_SCALE=N` | Runs N times as many random programs. |
-//! | `ANABRANCH_TEST_SEED=N` | Runs only the random programs of that seed. |
 
 mod arithmetic;
 mod arrays;
@@ -37,7 +35,6 @@ mod memory_examples;
 mod native;
 mod needless_work;
 mod queues;
-mod random;
 mod reductions;
 mod replay;
 mod results;

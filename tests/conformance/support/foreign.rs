@@ -4,7 +4,7 @@ use anabranch::cudarc::driver::{result, sys};
 use anabranch::prelude::*;
 use anabranch::{ForeignKernel, LaunchConfig, NativeResult, NativeStream, Pod, RawView, Zeroable};
 
-const SOURCE: &str = r#"
+pub(crate) const SOURCE: &str = r#"
 struct Layout { unsigned long long extent[3], source[3], target[3]; };
 
 __global__ void blend(unsigned scalar, Layout layout, const unsigned* __restrict__ source, unsigned* target) {

@@ -2,6 +2,7 @@
 
 mod checks;
 mod child;
+#[allow(dead_code, reason = "it serves the other suites")]
 pub(crate) mod foreign;
 mod gate;
 pub(crate) mod kernels;

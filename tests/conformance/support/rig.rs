@@ -4,7 +4,6 @@ use anabranch::prelude::*;
 use anabranch::{QueueBuilder, RuntimeBuilder, Simulator};
 
 use super::kernels::{accumulate, add_element, affine, spin};
-use super::watchdog::report_progress;
 use super::{Backend, Steps, Target, has_nvrtc};
 
 pub(crate) struct Rig {
@@ -24,17 +23,7 @@ impl Rig {
     }
 
     pub(crate) fn with(target: Target, builder: RuntimeBuilder) -> Self {
-        Self::build(target, builder, Simulator::new(1))
-    }
-
-    /// The seed picks the simulator's interleaving and its number of streams.
-    pub(crate) fn seeded(target: Target, seed: u64) -> Self {
-        report_progress(format!("with seed {seed}"));
-        let streams = [8, 2, 12, 3, 8, 1, 5][seed as usize % 7];
-        Self::build(target, Runtime::builder(), Simulator::new(seed).streams(streams))
-    }
-
-    fn build(target: Target, builder: RuntimeBuilder, simulator: Simulator) -> Self {
+        let simulator = Simulator::new(1);
         let device = match target.backend {
             Backend::Cpu => Device::cpu(),
             Backend::Simulator => {

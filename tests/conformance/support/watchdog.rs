@@ -11,7 +11,6 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 struct Progress {
     target: String,
-    stage: String,
     since: Instant,
 }
 
@@ -25,7 +24,7 @@ pub(super) fn thread_name() -> String {
     thread::current().name().unwrap_or_default().to_owned()
 }
 
-/// Ends the process if this thread's test neither finishes nor reports progress in time.
+/// Ends the process if this thread's test does not finish in time.
 pub(super) struct Watchdog(());
 
 impl Watchdog {
@@ -35,10 +34,7 @@ impl Watchdog {
             report_crashes();
             thread::spawn(watch);
         });
-        running().insert(
-            thread_name(),
-            Progress { target, stage: String::new(), since: Instant::now() },
-        );
+        running().insert(thread_name(), Progress { target, since: Instant::now() });
         Self(())
     }
 }
@@ -52,9 +48,9 @@ impl Drop for Watchdog {
 fn watch() {
     loop {
         thread::sleep(Duration::from_secs(1));
-        for (test, Progress { target, stage, since }) in running().iter() {
+        for (test, Progress { target, since }) in running().iter() {
             if since.elapsed() > PATIENCE {
-                say(&format!("FAILED: {test} hangs on {target} {stage}"));
+                say(&format!("FAILED: {test} hangs on {target}"));
                 process::abort();
             }
         }
@@ -67,19 +63,12 @@ fn report_crashes() {
     panic::set_hook(Box::new(move |panic| {
         if thread_name() == "anabranch-dispatch" {
             say(&format!("FAILED: the dispatcher {panic}"));
-            for (test, Progress { target, stage, .. }) in running().iter() {
-                say(&format!("  while {test} ran on {target} {stage}"));
+            for (test, Progress { target, .. }) in running().iter() {
+                say(&format!("  while {test} ran on {target}"));
             }
         }
         usual_hook(panic);
     }));
-}
-
-/// Names what the test does next, and gives it fresh time for that.
-pub(super) fn report_progress(stage: String) {
-    if let Some(progress) = running().get_mut(&thread_name()) {
-        (progress.stage, progress.since) = (stage, Instant::now());
-    }
 }
 
 /// Waits for something that happens in the background.

@@ -6,19 +6,29 @@ pub(super) const QUEUES: usize = 3;
 /// The buffer that no command writes. Commands that read it pile up while a guard holds it.
 pub(super) const GATE: usize = 0;
 
-/// A box of a buffer. Buffers are numbered in the order that they are made.
+/// Planes, rows and columns. Those that a program's rank leaves out have length one.
+pub(super) type Extent = [usize; 3];
+
 #[derive(Clone, Debug)]
-pub(super) struct Part<const N: usize> {
-    pub(super) buffer: usize,
-    pub(super) ranges: [Range<usize>; N],
+pub(super) struct Program {
+    pub(super) rank: usize,
+    /// Those that use a buffer or graph that is not there are skipped, so any may be taken out.
+    pub(super) steps: Vec<Step>,
 }
 
-impl<const N: usize> Part<N> {
-    pub(super) fn whole(buffer: usize, extent: [usize; N]) -> Self {
+/// A box of a buffer. Buffers are numbered in the order that they are made.
+#[derive(Clone, Debug)]
+pub(super) struct Part {
+    pub(super) buffer: usize,
+    pub(super) ranges: [Range<usize>; 3],
+}
+
+impl Part {
+    pub(super) fn whole(buffer: usize, extent: Extent) -> Self {
         Self { buffer, ranges: extent.map(|len| 0..len) }
     }
 
-    pub(super) fn extent(&self) -> [usize; N] {
+    pub(super) fn extent(&self) -> Extent {
         self.ranges.each_ref().map(Range::len)
     }
 
@@ -62,19 +72,40 @@ pub(super) enum Action {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Command<const N: usize> {
+pub(super) struct Command {
     pub(super) queue: usize,
     pub(super) action: Action,
     pub(super) scalar: u32,
-    pub(super) target: Part<N>,
+    pub(super) target: Part,
     pub(super) mode: Mode,
     /// Those beyond the action's needs are only declared.
-    pub(super) sources: Vec<Part<N>>,
+    pub(super) sources: Vec<Part>,
     pub(super) is_faulty: bool,
     pub(super) is_slow: bool,
+    /// Whether it also depends on the last event.
+    pub(super) follows: bool,
 }
 
-impl<const N: usize> Command<N> {
+impl Command {
+    /// One that overwrites the part whatever its state.
+    pub(super) fn fill(target: Part, scalar: u32) -> Self {
+        Self {
+            queue: 0,
+            action: Action::Fill,
+            scalar,
+            target,
+            mode: Mode::Write,
+            sources: Vec::new(),
+            is_faulty: false,
+            is_slow: false,
+            follows: false,
+        }
+    }
+
+    pub(super) fn parts(&self) -> impl Iterator<Item = &Part> {
+        self.sources.iter().chain([&self.target])
+    }
+
     pub(super) fn name(&self) -> String {
         format!("{} {}", if self.is_faulty { "faulty" } else { "sound" }, self.scalar)
     }
@@ -89,35 +120,41 @@ pub(super) enum Memory {
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Step<const N: usize> {
-    Create([usize; N], Memory),
+pub(super) enum Step {
+    /// Makes the buffer of which this is the whole.
+    Create(Part, Memory),
     Drop(usize),
-    Submit(Command<N>),
+    Submit(Command),
     /// Holds a guard while other steps, none of which waits, are taken. Only then does it write.
     Guard {
-        part: Part<N>,
+        part: Part,
         writes: Option<u32>,
-        meanwhile: Vec<Step<N>>,
+        meanwhile: Vec<Step>,
     },
     WaitForQueue(usize),
     WaitForLastEvent,
-    Record(Vec<Command<N>>),
+    Barrier(usize),
+    Record {
+        graph: usize,
+        commands: Vec<Command>,
+    },
     Replay {
         graph: usize,
         queue: usize,
     },
-    ClearError(Part<N>),
+    ClearError(Part),
     /// A discarding guard, which adds this to the zeros.
-    Replace(Part<N>, u32),
+    Replace(Part, u32),
     Prefetch {
-        part: Part<N>,
+        part: Part,
+        queue: usize,
         to_host: bool,
     },
 }
 
 /// What a buffer made from a vector starts with.
-pub(super) fn initial_values(buffer: usize, len: usize) -> Vec<u32> {
-    (0..len).map(|index| (buffer * 1000 + index + 1) as u32).collect()
+pub(super) fn initial_values(whole: &Part) -> Vec<u32> {
+    (0..whole.len()).map(|index| (whole.buffer * 1000 + index + 1) as u32).collect()
 }
 
 /// The arithmetic of every action that computes. Each input and the order of commands show in it.

@@ -1,17 +1,29 @@
 //! Draws a program from a seed: lone commands and guards, among the loops and bursts that the
 //! runtime has fast paths for.
 
+use std::ops::Range;
+
 use fastrand::Rng;
 
-use super::program::{Action, Command, GATE, Memory, Mode, Part, QUEUES, Step};
+use super::program::{Action, Command, Extent, GATE, Memory, Mode, Part, Program, QUEUES, Step};
 
+/// How large a program's buffers are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Family {
+pub(super) enum Size {
     Small,
-    /// Small, with commands that fail.
-    Failing,
-    /// Large enough for staged transfers and chunked launches, and so with few steps.
+    /// Enough for staged transfers and chunked launches, and so with few steps.
     Large,
+}
+
+impl Size {
+    /// The lengths that each axis may have at a rank.
+    fn sides(self, rank: usize) -> Range<usize> {
+        let by_rank = match self {
+            Self::Small => [8..120, 3..12, 2..6],
+            Self::Large => [1_200_000..1_400_000, 1_100..1_200, 106..112],
+        };
+        by_rank[rank - 1].clone()
+    }
 }
 
 const KERNELS: [Action; 8] = [
@@ -26,35 +38,45 @@ const KERNELS: [Action; 8] = [
 ];
 const OTHERS: [Action; 3] = [Action::HostTask, Action::HostTask, Action::Empty];
 
-pub(super) fn generate<const N: usize>(family: Family, seed: u64) -> Vec<Step<N>> {
-    let mut rng = Rng::with_seed(seed ^ ((family as u64) << 32));
-    let (sides, buffers, phrases) = match family {
-        Family::Large => ([1_200_000, 1_100, 106][N - 1]..[1_400_000, 1_200, 112][N - 1], 3, 12),
-        _ => ([8, 3, 2][N - 1]..[300, 20, 8][N - 1], rng.usize(3..9), 50),
+/// With up to this many phrases, each of which is a few steps or a loop.
+pub(super) fn generate(rng: &mut Rng, size: Size, phrases: usize) -> Program {
+    let (mut rng, gate) = (rng.fork(), Part::whole(GATE, [1; 3]));
+    let (rank, phrases) = (rng.usize(1..=3), rng.usize(1..=phrases));
+    let buffers = if size == Size::Large { 3 } else { rng.usize(2..9) };
+    let side = |axis: usize| if axis + rank < 3 { 1 } else { rng.usize(size.sides(rank)) };
+    let mut generator = Generator {
+        usual_extent: [0, 1, 2].map(side),
+        has_failures: rng.usize(..3) == 0,
+        extents: vec![gate.extent()],
+        live: Vec::new(),
+        steps: vec![Step::Create(gate, Memory::Zeroed)],
+        graphs: 0,
+        rank,
+        size,
+        rng,
     };
-    let usual_extent = std::array::from_fn(|_| rng.usize(sides.clone()));
-    let (extents, live, steps) =
-        (vec![[1; N]], Vec::new(), vec![Step::Create([1; N], Memory::Zeroed)]);
-    let mut generator = Generator { rng, family, usual_extent, extents, live, steps, graphs: 0 };
     (0..buffers).for_each(|_| generator.add_buffer());
     (0..phrases).for_each(|_| generator.phrase());
     generator.read_everything();
-    generator.steps
+    Program { rank, steps: generator.steps }
 }
 
-struct Generator<const N: usize> {
+struct Generator {
     rng: Rng,
-    family: Family,
-    usual_extent: [usize; N],
+    rank: usize,
+    size: Size,
+    /// Whether some commands are faulty.
+    has_failures: bool,
+    usual_extent: Extent,
     /// Of every buffer so far.
-    extents: Vec<[usize; N]>,
+    extents: Vec<Extent>,
     /// The buffers that commands may pick.
     live: Vec<usize>,
-    steps: Vec<Step<N>>,
+    steps: Vec<Step>,
     graphs: usize,
 }
 
-impl<const N: usize> Generator<N> {
+impl Generator {
     fn one_in(&mut self, odds: usize) -> bool {
         self.rng.usize(..odds) == 0
     }
@@ -63,7 +85,7 @@ impl<const N: usize> Generator<N> {
         choices[self.rng.usize(..choices.len())]
     }
 
-    fn create(&mut self, extent: [usize; N]) -> Part<N> {
+    fn create(&mut self, extent: Extent) -> Part {
         let memory = self.pick(&[
             Memory::Vector,
             Memory::Vector,
@@ -71,19 +93,22 @@ impl<const N: usize> Generator<N> {
             Memory::Pinned,
             Memory::Device,
         ]);
-        self.steps.push(Step::Create(extent, memory));
+        let whole = Part::whole(self.extents.len(), extent);
+        self.steps.push(Step::Create(whole.clone(), memory));
         self.extents.push(extent);
-        self.whole(self.extents.len() - 1)
+        whole
     }
 
     fn add_buffer(&mut self) {
-        let is_odd = self.one_in(5);
-        let extent = self.usual_extent.map(|len| if is_odd { self.rng.usize(..=len) } else { len });
+        let mut extent = self.usual_extent;
+        if self.one_in(5) {
+            extent[3 - self.rank..].iter_mut().for_each(|len| *len = self.rng.usize(..=*len));
+        }
         let buffer = self.create(extent).buffer;
         self.live.push(buffer);
     }
 
-    fn whole(&self, buffer: usize) -> Part<N> {
+    fn whole(&self, buffer: usize) -> Part {
         Part::whole(buffer, self.extents[buffer])
     }
 
@@ -91,17 +116,20 @@ impl<const N: usize> Generator<N> {
         self.live[self.rng.usize(..self.live.len())]
     }
 
-    fn part(&mut self) -> Part<N> {
+    fn part(&mut self) -> Part {
         let (buffer, is_whole) = (self.live_buffer(), self.one_in(2));
-        let ranges = self.extents[buffer].map(|len| {
-            let [a, b] = [(); 2].map(|()| self.rng.usize(..=len));
-            if is_whole || self.one_in(4) { 0..len } else { a.min(b)..a.max(b) }
-        });
-        Part { buffer, ranges }
+        let mut part = self.whole(buffer);
+        for range in &mut part.ranges[3 - self.rank..] {
+            if !is_whole && !self.one_in(4) {
+                let [a, b] = [(); 2].map(|()| self.rng.usize(..=range.end));
+                *range = a.min(b)..a.max(b);
+            }
+        }
+        part
     }
 
     /// A part with the target's extent, if there is room for one.
-    fn part_like(&mut self, target: &Part<N>) -> Option<Part<N>> {
+    fn part_like(&mut self, target: &Part) -> Option<Part> {
         let mut part = Part::whole(self.live_buffer(), target.extent());
         for (range, len) in part.ranges.iter_mut().zip(self.extents[part.buffer]) {
             let start = self.rng.usize(..=len.checked_sub(range.end)?);
@@ -110,7 +138,7 @@ impl<const N: usize> Generator<N> {
         Some(part)
     }
 
-    fn source(&mut self, action: Action, target: &Part<N>) -> Option<Part<N>> {
+    fn source(&mut self, action: Action, target: &Part) -> Option<Part> {
         (0..8).find_map(|_| {
             let source = match action {
                 Action::Gather | Action::Empty => Some(self.part()).filter(|table| table.len() > 0),
@@ -120,7 +148,7 @@ impl<const N: usize> Generator<N> {
         })
     }
 
-    fn command_on(&mut self, target: Part<N>, action: Action) -> Command<N> {
+    fn command_on(&mut self, target: Part, action: Action) -> Command {
         let needed = match action {
             Action::Update | Action::Fill | Action::Refused => 0,
             Action::Combine => 2,
@@ -129,7 +157,7 @@ impl<const N: usize> Generator<N> {
         let Some(sources) = (0..needed).map(|_| self.source(action, &target)).collect() else {
             return self.command_on(target, Action::Update);
         };
-        let can_fail = self.family == Family::Failing
+        let can_fail = self.has_failures
             && matches!(action, Action::Gather | Action::HostTask | Action::Native);
         Command {
             queue: self.rng.usize(..QUEUES),
@@ -140,43 +168,46 @@ impl<const N: usize> Generator<N> {
             sources,
             is_faulty: action == Action::Refused || (can_fail && self.one_in(8)),
             is_slow: false,
+            follows: false,
         }
     }
 
     /// One in `other_odds` is no kernel.
-    fn command(&mut self, other_odds: usize) -> Command<N> {
+    fn command(&mut self, other_odds: usize) -> Command {
         let action = if self.one_in(other_odds) { self.pick(&OTHERS) } else { self.pick(&KERNELS) };
         let target = self.part();
         self.command_on(target, action)
     }
 
-    fn submit_on(&mut self, target: Part<N>, action: Action) {
+    fn submit_on(&mut self, target: Part, action: Action) {
         let command = self.command_on(target, action);
         self.steps.push(Step::Submit(command));
     }
 
     fn submit_some(&mut self, most: usize) {
         for _ in 0..self.rng.usize(1..=most) {
-            let command = Command { is_slow: self.one_in(12), ..self.command(4) };
+            let (is_slow, follows) = (self.one_in(12), self.one_in(12));
+            let command = Command { is_slow, follows, ..self.command(4) };
             self.steps.push(Step::Submit(command));
         }
     }
 
     fn phrase(&mut self) {
-        let is_large = self.family == Family::Large;
+        let is_large = self.size == Size::Large;
         match self.rng.usize(..if is_large { 15 } else { 20 }) {
             0 | 1 => self.feed_from_fresh_buffer(),
             2..6 => self.submit_some(if is_large { 2 } else { 6 }),
             6..9 => self.guard(|_| {}),
             9..11 => self.guard(|generator| generator.submit_some(3)),
             11 => self.steps.push(Step::WaitForQueue(self.rng.usize(..QUEUES))),
+            12 if self.one_in(3) => self.steps.push(Step::Barrier(self.rng.usize(..QUEUES))),
             12 => self.steps.push(Step::WaitForLastEvent),
             13 | 14 => self.replace_buffer(),
             15 | 16 => self.repeat(),
             17 => self.perhaps_as_backlog(Self::burst),
             _ => self.replay(),
         }
-        if self.family == Family::Failing {
+        if self.has_failures {
             self.refuse_or_recover();
         }
     }
@@ -199,7 +230,7 @@ impl<const N: usize> Generator<N> {
         self.steps.extend(steps);
     }
 
-    fn steps_of(&mut self, draw: impl FnOnce(&mut Self)) -> Vec<Step<N>> {
+    fn steps_of(&mut self, draw: impl FnOnce(&mut Self)) -> Vec<Step> {
         let first = self.steps.len();
         draw(self);
         self.steps.split_off(first)
@@ -212,13 +243,13 @@ impl<const N: usize> Generator<N> {
         let (part, to_host) = (self.part(), self.one_in(2));
         match self.rng.usize(..4) {
             0 => self.steps.push(Step::Replace(part, self.rng.u32(..))),
-            1 => self.steps.push(Step::Prefetch { part, to_host }),
+            1 => self.steps.push(Step::Prefetch { part, queue: self.rng.usize(..QUEUES), to_host }),
             2 => self.submit_on(part, Action::Copy),
             _ => {}
         }
     }
 
-    fn read(&mut self, part: Part<N>) {
+    fn read(&mut self, part: Part) {
         self.steps.push(Step::Guard { part, writes: None, meanwhile: Vec::new() });
     }
 
@@ -279,14 +310,14 @@ impl<const N: usize> Generator<N> {
         }
     }
 
-    fn combine(&mut self, source: &Part<N>, target: &Part<N>) {
+    fn combine(&mut self, source: &Part, target: &Part) {
         let (action, sources) = (Action::Combine, vec![source.clone(); 2]);
         let command =
             Command { action, sources, ..self.command_on(target.clone(), Action::Update) };
         self.steps.push(Step::Submit(command));
     }
 
-    fn pass_through_temporary(&mut self, part: Part<N>) {
+    fn pass_through_temporary(&mut self, part: Part) {
         let temporary = self.create(part.extent());
         self.combine(&part, &temporary);
         self.combine(&temporary, &part);
@@ -308,9 +339,9 @@ impl<const N: usize> Generator<N> {
         let action = self.pick(&KERNELS);
         for _ in 0..self.rng.usize(1..4) {
             let buffer = self.live_buffer();
-            let (axis, mut slab) = (self.rng.usize(..N), self.whole(buffer));
+            let (axis, mut slab) = (self.rng.usize(3 - self.rank..3), self.whole(buffer));
             let len = slab.extent()[axis];
-            let width = len / 80 + 1;
+            let width = len / 40 + 1;
             for start in (0..len).step_by(width) {
                 slab.ranges[axis] = start..len.min(start + width);
                 self.submit_on(slab.clone(), action);
@@ -327,7 +358,7 @@ impl<const N: usize> Generator<N> {
                     .map(|_| Command { is_faulty: false, ..self.command(60) })
                     .collect(),
             };
-            self.steps.push(Step::Record(commands));
+            self.steps.push(Step::Record { graph: self.graphs, commands });
             self.graphs += 1;
         }
         let graph = self.rng.usize(..self.graphs);

@@ -1,0 +1,85 @@
+//! Runs a case, and checks its results, its use of the device and that it leaks nothing.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anabranch::Simulator;
+use anabranch::prelude::*;
+
+use super::judge::judge;
+use super::run::run;
+use super::setup::{Case, Setup};
+use super::supervise::Post;
+
+/// How often cases have taken each path.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Tally(pub(super) BTreeMap<String, u64>);
+
+impl Tally {
+    pub(super) fn add(&mut self, path: &str, count: u64) {
+        *self.0.entry(path.into()).or_default() += count;
+    }
+
+    pub(super) fn get(&self, path: &str) -> u64 {
+        self.0.get(path).copied().unwrap_or(0)
+    }
+
+    #[track_caller]
+    pub(super) fn assert_includes(&self, paths: &[&str]) {
+        let missed: Vec<_> = paths.iter().filter(|path| self.get(path) == 0).collect();
+        assert!(missed.is_empty(), "no program took these paths: {missed:?}");
+    }
+
+    fn add_counters(&mut self, counters: &Counters) {
+        self.add("commands", counters.tasks);
+        self.add("uploads", counters.uploads);
+        self.add("downloads", counters.downloads);
+        self.add("waits", counters.waits);
+        self.add("merged launches", counters.merged_launches);
+        self.add("cached graphs", counters.graph_launches - counters.recorded_launches);
+        self.add("recorded graphs", counters.recorded_launches);
+        self.add("riding copies", counters.riding_copies);
+        self.add("chunked launches", counters.chunked_launches);
+    }
+}
+
+/// Panics if anything is wrong. Returns the simulator, which has counted the calls.
+pub(super) fn check(Case { setup, programs }: &Case, post: &Post, tally: &mut Tally) -> Simulator {
+    let simulator = setup.simulator();
+    let runtime = setup.runtime(&simulator);
+    let strikes = || setup.fault.map_or(0, |fault| fault.strikes(&simulator));
+    for program in programs {
+        post.enter("a program never ends");
+        let earlier_strikes = strikes();
+        let seen = run(setup, &runtime, program);
+        assert_eq!(simulator.violations(), [""; 0]);
+        let has_struck = setup.fault.is_some_and(|fault| {
+            !fault.is_harmless() && strikes() > if fault.passes() { earlier_strikes } else { 0 }
+        });
+        tally.add("errors from faults", judge(program.rank, &seen, has_struck));
+        tally.add("programs", 1);
+    }
+    check_counters(setup, &runtime.counters(), tally);
+    post.enter("memory leaks, or the runtime never ends");
+    drop(runtime);
+    for attempt in 0.. {
+        assert_eq!(simulator.violations(), [""; 0]);
+        match simulator.live_bytes() {
+            0 => break,
+            _ if attempt < 100 => std::thread::yield_now(),
+            _ => std::thread::sleep(Duration::from_micros(attempt)),
+        }
+    }
+    if let Some(fault) = setup.fault.filter(|_| strikes() > 0) {
+        let fate = if fault.loses_context { "contexts lost in" } else { "failures of" };
+        tally.add(&format!("{fate} {:?}", fault.call), 1);
+    }
+    simulator
+}
+
+fn check_counters(setup: &Setup, counters: &Counters, tally: &mut Tally) {
+    let batches = counters.merged_launches + counters.graph_launches;
+    assert!(setup.schedule == Schedule::Auto || batches == 0, "the schedule forbids batches");
+    assert!(setup.schedule != Schedule::Serial || counters.waits == 0, "it forbids waits");
+    tally.add_counters(counters);
+}

@@ -1,0 +1,128 @@
+//! The runtime that programs run on, and the failures that it meets, as plain data.
+
+use std::time::Duration;
+
+use anabranch::prelude::*;
+use anabranch::{CostModel, SimulatedCall, SimulatedLaunch, Simulator};
+use fastrand::Rng;
+
+use super::program::{Program, QUEUES};
+use crate::support::Backend;
+
+/// Programs that run in turn on one runtime, so that later ones meet its caches and pools in use.
+#[derive(Clone, Debug)]
+pub(super) struct Case {
+    pub(super) setup: Setup,
+    pub(super) programs: Vec<Program>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum QueueKind {
+    #[default]
+    Plain,
+    InOrder,
+    Urgent,
+    Profiled,
+}
+
+/// Calls of one kind that fail on the simulator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Fault {
+    pub(super) call: SimulatedCall,
+    /// How many succeed first.
+    pub(super) after: usize,
+    pub(super) times: usize,
+    pub(super) loses_context: bool,
+}
+
+impl Fault {
+    /// Whether the runtime must do without the call, so that nothing fails.
+    pub(super) fn is_harmless(&self) -> bool {
+        use SimulatedCall::{BuildGraph, LaunchGraph, MergedLaunch, Timing};
+        !self.loses_context && matches!(self.call, MergedLaunch | BuildGraph | LaunchGraph | Timing)
+    }
+
+    /// Whether programs that start after it must be as if it had never been.
+    pub(super) fn passes(&self) -> bool {
+        use SimulatedCall::{Allocate, Copy, Launch};
+        !self.loses_context && matches!(self.call, Allocate | Copy | Launch)
+    }
+
+    /// How many calls it has failed so far.
+    pub(super) fn strikes(&self, simulator: &Simulator) -> usize {
+        simulator.calls(self.call).saturating_sub(self.after).min(self.times)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Setup {
+    pub(super) backend: Backend,
+    pub(super) schedule: Schedule,
+    pub(super) streams: usize,
+    pub(super) queues: [QueueKind; QUEUES],
+    /// The simulator's seed.
+    pub(super) interleaving: u64,
+    /// Whether a cost model orders the simulator's work, so that some kernels are long.
+    pub(super) is_timed: bool,
+    /// Whether the simulator compiles its kernels.
+    pub(super) compiles: bool,
+    pub(super) fault: Option<Fault>,
+}
+
+impl Setup {
+    pub(super) fn draw(rng: &mut Rng, backend: Backend) -> Self {
+        use QueueKind::{InOrder, Plain, Profiled, Urgent};
+        let mut kind =
+            || [InOrder, Urgent, Profiled].get(rng.usize(..12)).copied().unwrap_or(Plain);
+        Self {
+            // Buffers are made through the first queue, which must not wait for a guard then.
+            queues: [Plain, kind(), kind()],
+            backend,
+            schedule: *[Schedule::Streams, Schedule::Serial]
+                .get(rng.usize(..8))
+                .unwrap_or(&Schedule::Auto),
+            streams: if rng.bool() { 8 } else { rng.usize(1..=12) },
+            interleaving: rng.u64(..1_000_000),
+            is_timed: rng.usize(..4) == 0,
+            compiles: false,
+            fault: None,
+        }
+    }
+
+    /// It has no effect on the other back ends.
+    pub(super) fn simulator(&self) -> Simulator {
+        let simulator = Simulator::new(self.interleaving).compile_kernels(self.compiles);
+        if let Some(Fault { call, after, times, loses_context }) = self.fault {
+            let inject = if loses_context { Simulator::lose_context } else { Simulator::fail };
+            (after..after + times).for_each(|successes| inject(&simulator, call, successes));
+        }
+        let interleaving = self.interleaving;
+        let duration = move |SimulatedLaunch { name, items, .. }: SimulatedLaunch<'_>| {
+            let is_long = name == "spin" || (interleaving + items as u64).is_multiple_of(7);
+            Duration::from_micros(if is_long { 300 } else { 2 })
+        };
+        if self.is_timed { simulator.timed(CostModel::new(duration)) } else { simulator }
+    }
+
+    pub(super) fn runtime(&self, simulator: &Simulator) -> Runtime {
+        let device = match self.backend {
+            Backend::Cpu => Device::cpu(),
+            Backend::Simulator => Device::simulated(simulator),
+            Backend::Cuda(ordinal) => Device::cuda(ordinal),
+        };
+        let builder = Runtime::builder().schedule(self.schedule).streams(self.streams);
+        builder.device(device).build().unwrap()
+    }
+
+    pub(super) fn queues(&self, runtime: &Runtime) -> [Queue; QUEUES] {
+        self.queues.map(|kind| {
+            Queue::builder()
+                .runtime(runtime)
+                .in_order(kind == QueueKind::InOrder)
+                .priority((kind == QueueKind::Urgent).into())
+                .enable_profiling(kind == QueueKind::Profiled)
+                .build()
+                .unwrap()
+        })
+    }
+}
