@@ -4,7 +4,8 @@ use anabranch::SimulatedCall::{self, *};
 use fastrand::Rng;
 
 use super::generate::{Size, generate};
-use super::setup::{Case, Fault, Setup};
+use super::room::fit;
+use super::setup::{Case, Fault, Room, Setup};
 use super::supervise::Post;
 use crate::support::Backend;
 
@@ -29,25 +30,64 @@ pub(super) fn programs_per_case(backend: Backend) -> u64 {
     if matches!(backend, Backend::Cuda(_)) { 50 } else { 10 }
 }
 
-fn draw(rng: &mut Rng, backend: Backend, size: Size, programs: u64, phrases: usize) -> Case {
-    let setup = Setup::draw(rng, backend);
-    Case { setup, programs: (0..programs).map(|_| generate(rng, size, phrases)).collect() }
+/// What a case asks of the runtime beyond one device with room for all.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Kind {
+    pub(super) is_tight: bool,
+    pub(super) has_several: bool,
 }
 
-pub(super) fn plain(seed: u64, backend: Backend) -> Case {
-    let phrases = if seed.is_multiple_of(50) { 60 } else { 10 };
-    draw(&mut Rng::with_seed(seed), backend, Size::Small, programs_per_case(backend), phrases)
+impl Kind {
+    pub(super) fn any(seed: u64) -> Self {
+        let mut rng = Rng::with_seed(seed.rotate_left(32));
+        Self { is_tight: rng.usize(..3) == 0, has_several: rng.usize(..3) == 0 }
+    }
+
+    pub(super) fn small(self, seed: u64, backend: Backend) -> Case {
+        let (size, phrases) = match seed % 50 {
+            0 => (Size::Small, 60),
+            turn if self.is_tight && turn % 4 == 1 => (Size::Medium, 4),
+            _ => (Size::Small, 10),
+        };
+        self.draw(seed, backend, (programs_per_case(backend), size, phrases))
+    }
+
+    pub(super) fn large(self, seed: u64, backend: Backend) -> Case {
+        self.draw(seed, backend, (1, Size::Large, 12))
+    }
+
+    fn draw(self, seed: u64, backend: Backend, (count, size, phrases): (u64, Size, usize)) -> Case {
+        let (rng, mut devices) = (&mut Rng::with_seed(seed), vec![backend]);
+        if self.has_several {
+            let (has_cpu, most) = (rng.bool(), if backend == Backend::Simulator { 8 } else { 2 });
+            let most = if rng.bool() { 2 } else { most };
+            devices = vec![backend; rng.usize(2 - usize::from(has_cpu)..=most)];
+            devices.extend(has_cpu.then_some(Backend::Cpu));
+            rng.shuffle(&mut devices);
+        }
+        let mut setup = Setup::draw(rng, devices);
+        let mut programs = Vec::from_iter((0..count).map(|_| generate(rng, size, phrases)));
+        if self.is_tight {
+            // The smallest buffers are mostly rounding.
+            let quarters = if size == Size::Small { rng.usize(16..48) } else { rng.usize(1..16) };
+            let bytes = fit(&mut programs, size.bytes() * quarters / 4);
+            let is_capacity = backend == Backend::Simulator && rng.usize(..4) == 0;
+            setup.room = if is_capacity { Room::Capacity(bytes) } else { Room::Limit(bytes) };
+        }
+        Case { setup, programs }
+    }
 }
 
-pub(super) fn large(seed: u64, backend: Backend) -> Case {
-    draw(&mut Rng::with_seed(seed), backend, Size::Large, 1, 12)
+/// Whether the executor gives the device up when such a call fails.
+pub(super) fn is_fatal(call: SimulatedCall) -> bool {
+    matches!(call, CreateEvent | Record | Wait | Query)
 }
 
 /// Makes one kind of call fail at some point, once or for a while.
 pub(super) fn with_fault(seed: u64, mut case: Case) -> Case {
     let mut rng = Rng::with_seed(!seed);
     let (call, usual) = CALLS[rng.usize(..CALLS.len())];
-    let loses_context = call == Query || rng.usize(..5) == 0;
+    let loses_context = is_fatal(call) || rng.usize(..5) == 0;
     let after = rng.usize(..usual * case.programs.len().div_ceil(4));
     let times = if loses_context { 1 } else { [1, 1, 2, 5, 100][rng.usize(..5)] };
     case.setup.fault = Some(Fault { call, after, times, loses_context });
@@ -57,7 +97,8 @@ pub(super) fn with_fault(seed: u64, mut case: Case) -> Case {
 /// Runs two programs once for each call that they make, with that call failing, and again with the
 /// context lost there.
 pub(super) fn fail_each_call(seed: u64, post: &Post) {
-    let case = draw(&mut Rng::with_seed(seed), Backend::Simulator, Size::Small, 2, 6);
+    let kind = Kind { is_tight: seed & 1 != 0, has_several: seed & 2 != 0 };
+    let case = kind.draw(seed, Backend::Simulator, (2, Size::Small, 5));
     let simulator = post.check(case.clone());
     for (call, _) in CALLS {
         let calls = simulator.calls(call);
@@ -66,7 +107,8 @@ pub(super) fn fail_each_call(seed: u64, post: &Post) {
         // An allocation that fails is tried again.
         let times = if call == Allocate { 2 } else { 1 };
         for after in (0..calls).step_by(stride) {
-            for loses_context in [true, false].into_iter().filter(|&loses| loses || call != Query) {
+            for loses_context in [true, false].into_iter().filter(|&loses| loses || !is_fatal(call))
+            {
                 let mut case = case.clone();
                 case.setup.fault = Some(Fault { call, after, times, loses_context });
                 post.check(case);

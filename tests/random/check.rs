@@ -8,7 +8,7 @@ use anabranch::prelude::*;
 
 use super::judge::judge;
 use super::run::run;
-use super::setup::{Case, Setup};
+use super::setup::{Case, Room, Setup};
 use super::supervise::Post;
 
 /// How often cases have taken each path.
@@ -40,6 +40,8 @@ impl Tally {
         self.add("recorded graphs", counters.recorded_launches);
         self.add("riding copies", counters.riding_copies);
         self.add("chunked launches", counters.chunked_launches);
+        self.add("evictions", counters.evictions);
+        self.add("peer copies", counters.peer_copies);
     }
 }
 
@@ -81,5 +83,11 @@ fn check_counters(setup: &Setup, counters: &Counters, tally: &mut Tally) {
     let batches = counters.merged_launches + counters.graph_launches;
     assert!(setup.schedule == Schedule::Auto || batches == 0, "the schedule forbids batches");
     assert!(setup.schedule != Schedule::Serial || counters.waits == 0, "it forbids waits");
+    if let Room::Limit(bytes) = setup.room {
+        assert!(
+            counters.device_bytes <= (bytes * setup.devices.len()) as u64,
+            "the limit is passed"
+        );
+    }
     tally.add_counters(counters);
 }

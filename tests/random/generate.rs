@@ -11,15 +11,23 @@ use super::program::{Action, Command, Extent, GATE, Memory, Mode, Part, Program,
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Size {
     Small,
+    /// Enough that a part of a buffer takes less memory than the whole.
+    Medium,
     /// Enough for staged transfers and chunked launches, and so with few steps.
     Large,
 }
 
 impl Size {
+    /// About those of one buffer.
+    pub(super) fn bytes(self) -> usize {
+        self.sides(1).end * size_of::<u32>()
+    }
+
     /// The lengths that each axis may have at a rank.
     fn sides(self, rank: usize) -> Range<usize> {
         let by_rank = match self {
             Self::Small => [8..120, 3..12, 2..6],
+            Self::Medium => [1_000..4_000, 30..64, 10..16],
             Self::Large => [1_200_000..1_400_000, 1_100..1_200, 106..112],
         };
         by_rank[rank - 1].clone()
@@ -358,7 +366,8 @@ impl Generator {
                     .map(|_| Command { is_faulty: false, ..self.command(60) })
                     .collect(),
             };
-            self.steps.push(Step::Record { graph: self.graphs, commands });
+            let queue = self.rng.usize(..QUEUES);
+            self.steps.push(Step::Record { graph: self.graphs, queue, commands });
             self.graphs += 1;
         }
         let graph = self.rng.usize(..self.graphs);

@@ -19,6 +19,7 @@ mod judge;
 mod model;
 mod program;
 mod ranks;
+mod room;
 mod run;
 mod setup;
 mod show;
@@ -31,13 +32,15 @@ mod support;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use anabranch::SimulatedCall;
-
+use cases::Kind;
 use check::Tally;
 use supervise::{Post, supervise};
 use support::{Backend, Targets, has_nvrtc, say};
 
-const FAST_PATHS: [&str; 7] = [
+/// The first seeds of a suite draw programs on large buffers.
+const LARGE_SEEDS: u64 = 8;
+const FAST_PATHS: [&str; 8] = [
+    "chunked launches",
     "uploads",
     "downloads",
     "waits",
@@ -82,45 +85,55 @@ fn on_the_simulator(seeds: Range<u64>, suite: fn(u64, &Post)) -> Option<Tally> {
     is_tested.then(|| run_suite(Backend::Simulator, seeds, suite)).flatten()
 }
 
-#[test]
-fn programs_give_the_sequential_results_and_errors() {
-    for backend in backends() {
-        let programs = if backend == Backend::Simulator { 3_000 } else { 600 };
-        let seeds = 0..programs / cases::programs_per_case(backend);
+/// Runs about this many small programs and a few large ones on each back end. Where data moves,
+/// they must take these paths.
+fn check_programs(kind: Kind, programs: u64, paths: &[&str]) {
+    let is_plain = !kind.is_tight && !kind.has_several;
+    for backend in backends().into_iter().filter(|&backend| is_plain || backend != Backend::Cpu) {
+        let programs = if backend == Backend::Simulator { programs } else { programs / 4 };
         let can_compile = backend == Backend::Simulator && has_nvrtc();
+        let seeds = 0..LARGE_SEEDS + programs / cases::programs_per_case(backend);
         let tally = run_suite(backend, seeds, move |seed, post| {
-            let mut case = cases::plain(seed, backend);
-            case.setup.compiles = can_compile && seed < 3;
+            let draw = if seed < LARGE_SEEDS { Kind::large } else { Kind::small };
+            let mut case = draw(kind, seed, backend);
+            case.setup.compiles = can_compile && seed == LARGE_SEEDS;
             post.check(case);
         });
-        tally
-            .iter()
-            .filter(|_| backend != Backend::Cpu)
-            .for_each(|tally| tally.assert_includes(&FAST_PATHS));
+        tally.iter().filter(|_| backend != Backend::Cpu).for_each(|it| it.assert_includes(paths));
     }
 }
 
 #[test]
-fn programs_on_large_buffers_give_the_sequential_results_and_errors() {
-    for backend in backends() {
-        let tally = run_suite(backend, 0..12, move |seed, post| {
-            drop(post.check(cases::large(seed, backend)))
-        });
-        tally
-            .iter()
-            .filter(|_| backend != Backend::Cpu)
-            .for_each(|tally| tally.assert_includes(&["chunked launches"]));
-    }
+fn programs_give_the_sequential_results_and_errors() {
+    check_programs(Kind::default(), 2_000, &FAST_PATHS);
+}
+
+#[test]
+fn programs_whose_ranges_fit_run_in_tight_memory() {
+    let kind = Kind { is_tight: true, has_several: false };
+    check_programs(kind, 600, &["evictions", "chunked launches"]);
+}
+
+#[test]
+fn programs_run_on_several_devices() {
+    let kind = Kind { is_tight: false, has_several: true };
+    check_programs(kind, 800, &["peer copies", "merged launches"]);
+}
+
+#[test]
+fn programs_run_on_several_devices_with_tight_memory() {
+    let kind = Kind { is_tight: true, has_several: true };
+    check_programs(kind, 600, &["peer copies", "evictions", "chunked launches"]);
 }
 
 #[test]
 fn a_failure_of_any_kind_gives_the_sequential_result_or_its_cause() {
     let tally = on_the_simulator(0..250, |seed, post| {
-        let draw = if seed % 32 == 31 { cases::large } else { cases::plain };
-        post.check(cases::with_fault(seed, draw(seed, Backend::Simulator)));
+        let draw = if seed % 32 == 31 { Kind::large } else { Kind::small };
+        post.check(cases::with_fault(seed, draw(Kind::any(seed), seed, Backend::Simulator)));
     });
     for (tally, (call, _)) in tally.iter().cycle().zip(cases::CALLS) {
-        let fate = if call == SimulatedCall::Query { "contexts lost in" } else { "failures of" };
+        let fate = if cases::is_fatal(call) { "contexts lost in" } else { "failures of" };
         tally.assert_includes(&[&format!("{fate} {call:?}"), "errors from faults"]);
     }
 }
@@ -143,10 +156,11 @@ fn campaign() {
     let (per_case, start) = (cases::programs_per_case(backend), Instant::now());
     let tally =
         run_suite(backend, first..first + programs.div_ceil(per_case), move |seed, post| {
+            let kind = Kind::any(seed);
             let has_large = seed.is_multiple_of(2_500 / per_case);
-            for case in [cases::plain(seed, backend)]
+            for case in [kind.small(seed, backend)]
                 .into_iter()
-                .chain(has_large.then(|| cases::large(seed, backend)))
+                .chain(has_large.then(|| kind.large(seed, backend)))
             {
                 let has_fault = backend == Backend::Simulator && seed.is_multiple_of(3);
                 post.check(if has_fault { cases::with_fault(seed, case) } else { case });

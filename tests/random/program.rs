@@ -136,8 +136,10 @@ pub(super) enum Step {
     Barrier(usize),
     Record {
         graph: usize,
+        queue: usize,
         commands: Vec<Command>,
     },
+    /// On the queue that recorded it, if this one has other devices.
     Replay {
         graph: usize,
         queue: usize,

@@ -17,7 +17,7 @@ use crate::support::foreign::SOURCE;
 use crate::support::kernels::spin;
 
 /// Everything in the result has finished.
-pub(super) fn run<'a>(setup: &Setup, runtime: &Runtime, program: &'a Program) -> Vec<Seen<'a>> {
+pub(super) fn run<'a>(setup: &'a Setup, runtime: &Runtime, program: &'a Program) -> Vec<Seen<'a>> {
     match program.rank {
         1 => Run::<1>::new(setup, runtime).finish(&program.steps),
         2 => Run::<2>::new(setup, runtime).finish(&program.steps),
@@ -26,14 +26,14 @@ pub(super) fn run<'a>(setup: &Setup, runtime: &Runtime, program: &'a Program) ->
 }
 
 struct Run<'a, const N: usize> {
+    setup: &'a Setup,
     queues: [Queue; QUEUES],
     buffers: Vec<Option<Buffer<u32, N>>>,
-    graphs: BTreeMap<usize, (Graph, &'a [Command])>,
+    /// With the queue that recorded each.
+    graphs: BTreeMap<usize, (Graph, usize, &'a [Command])>,
     /// `None` if it failed to load. A native command then stands in.
     foreign: Option<ForeignKernel>,
-    /// The length of a delay. The simulator sees a missing wait without one.
-    rounds: u32,
-    has_fault: bool,
+
     has_replayed: bool,
     last_event: Option<Event>,
     seen: Vec<Seen<'a>>,
@@ -47,17 +47,16 @@ impl<'a, const N: usize> Run<'a, N>
 where
     Rank<N>: Actions<N>,
 {
-    fn new(setup: &Setup, runtime: &Runtime) -> Self {
+    fn new(setup: &'a Setup, runtime: &Runtime) -> Self {
         let queues = setup.queues(runtime);
-        let foreign = ForeignKernel::from_source(&queues[0], SOURCE, "blend");
+        let foreign = ForeignKernel::from_source(&runtime.queue(), SOURCE, "blend");
         Self {
             seen: vec![Seen::Call(foreign.as_ref().map(drop).map_err(Error::clone))],
             foreign: foreign.ok(),
             queues,
             buffers: Vec::new(),
             graphs: BTreeMap::new(),
-            rounds: if setup.backend == Backend::Simulator { 1 } else { 20_000 },
-            has_fault: setup.fault.is_some(),
+            setup,
             has_replayed: false,
             last_event: None,
         }
@@ -80,20 +79,24 @@ where
             &Step::WaitForQueue(queue) => self.wait_for_queue(queue),
             Step::WaitForLastEvent => self.last_event.iter().for_each(|event| _ = event.wait()),
             &Step::Barrier(queue) => self.note(queue, Work::Aside, self.queues[queue].barrier()),
-            Step::Record { graph, commands } if commands.iter().all(|c| self.can_submit(c)) => {
-                let recorded = self.queues[0].record(|queue| {
+            Step::Record { graph, queue, commands }
+                if commands.iter().all(|c| self.can_submit(c)) =>
+            {
+                let recorded = self.queues[*queue].record(|queue| {
                     for command in commands {
                         queue.submit(|h| self.describe(h, command));
                     }
                 });
                 let outcome =
-                    recorded.map(|made| drop(self.graphs.insert(*graph, (made, commands))));
+                    recorded.map(|made| drop(self.graphs.insert(*graph, (made, *queue, commands))));
                 self.seen.push(Seen::Call(outcome));
             }
             &Step::Replay { graph, queue }
-                if let Some((graph, commands)) = self.graphs.get(&graph) =>
+                if let Some(&(ref graph, recorder, commands)) = self.graphs.get(&graph) =>
             {
                 self.has_replayed = true;
+                let [own, other] = [queue, recorder].map(|queue| &self.setup.queues[queue].devices);
+                let queue = if own == other { queue } else { recorder };
                 self.note(queue, Work::Replay(commands), self.queues[queue].replay(graph));
             }
             Step::ClearError(part) if self.has(part) => self.clear_error(part),
@@ -150,11 +153,11 @@ where
     }
 
     /// A buffer that is ready only after a slow kernel. A command that reads it starts late, so a
-    /// missing wait for that command shows.
+    /// missing wait for that command shows. The simulator sees a missing wait without a delay.
     fn delay(&mut self) -> Buffer<u32> {
+        let rounds = if self.setup.devices.contains(&Backend::Simulator) { 1 } else { 20_000 };
         let state = Buffer::zeroed(1).named("delay");
-        let event =
-            self.queues[0].submit(|h| h.parallel_for(1, spin(self.rounds, h.write(&state))));
+        let event = self.queues[0].submit(|h| h.parallel_for(1, spin(rounds, h.write(&state))));
         self.note(0, Work::Aside, event);
         state
     }
@@ -234,7 +237,7 @@ where
     fn clear_error(&mut self, part: &'a Part) {
         let outcome = self.slice(part).clear_error();
         // Nothing tells which of a replay's commands a fault has kept from running.
-        let is_known = !(self.has_fault && self.has_replayed);
+        let is_known = !(self.setup.fault.is_some() && self.has_replayed);
         if is_known {
             self.seen.push(Seen::Cleared(part, outcome.clone()));
         }

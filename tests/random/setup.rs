@@ -25,6 +25,23 @@ pub(super) enum QueueKind {
     Profiled,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct QueueSetup {
+    pub(super) kind: QueueKind,
+    /// All of them if there are none.
+    pub(super) devices: Vec<usize>,
+}
+
+/// The bytes that buffers may take on each device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Room {
+    Ample,
+    /// The runtime is told.
+    Limit(usize),
+    /// The simulated devices have no more.
+    Capacity(usize),
+}
+
 /// Calls of one kind that fail on the simulator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Fault {
@@ -56,10 +73,11 @@ impl Fault {
 
 #[derive(Clone, Debug)]
 pub(super) struct Setup {
-    pub(super) backend: Backend,
+    pub(super) devices: Vec<Backend>,
+    pub(super) room: Room,
     pub(super) schedule: Schedule,
     pub(super) streams: usize,
-    pub(super) queues: [QueueKind; QUEUES],
+    pub(super) queues: [QueueSetup; QUEUES],
     /// The simulator's seed.
     pub(super) interleaving: u64,
     /// Whether a cost model orders the simulator's work, so that some kernels are long.
@@ -70,14 +88,23 @@ pub(super) struct Setup {
 }
 
 impl Setup {
-    pub(super) fn draw(rng: &mut Rng, backend: Backend) -> Self {
+    pub(super) fn draw(rng: &mut Rng, devices: Vec<Backend>) -> Self {
         use QueueKind::{InOrder, Plain, Profiled, Urgent};
-        let mut kind =
-            || [InOrder, Urgent, Profiled].get(rng.usize(..12)).copied().unwrap_or(Plain);
+        // A runtime that never has to choose a device takes shorter paths.
+        let has_sets = rng.usize(..3) > 0;
+        let mut queues = [(); QUEUES].map(|()| {
+            let kind = [InOrder, Urgent, Profiled].get(rng.usize(..12)).copied().unwrap_or(Plain);
+            let count = if has_sets { rng.usize(..=devices.len().min(3)) } else { 1 };
+            let mut chosen = rng.choose_multiple(0..devices.len(), count);
+            chosen.sort_unstable();
+            QueueSetup { kind, devices: if devices.len() > 1 { chosen } else { Vec::new() } }
+        });
+        // Buffers are made through the first queue, which must not wait for a guard then.
+        queues[0].kind = Plain;
         Self {
-            // Buffers are made through the first queue, which must not wait for a guard then.
-            queues: [Plain, kind(), kind()],
-            backend,
+            devices,
+            room: Room::Ample,
+            queues,
             schedule: *[Schedule::Streams, Schedule::Serial]
                 .get(rng.usize(..8))
                 .unwrap_or(&Schedule::Auto),
@@ -91,7 +118,10 @@ impl Setup {
 
     /// It has no effect on the other back ends.
     pub(super) fn simulator(&self) -> Simulator {
-        let simulator = Simulator::new(self.interleaving).compile_kernels(self.compiles);
+        let mut simulator = Simulator::new(self.interleaving).compile_kernels(self.compiles);
+        if let Room::Capacity(bytes) = self.room {
+            simulator = simulator.memory(bytes);
+        }
         if let Some(Fault { call, after, times, loses_context }) = self.fault {
             let inject = if loses_context { Simulator::lose_context } else { Simulator::fail };
             (after..after + times).for_each(|successes| inject(&simulator, call, successes));
@@ -105,17 +135,22 @@ impl Setup {
     }
 
     pub(super) fn runtime(&self, simulator: &Simulator) -> Runtime {
-        let device = match self.backend {
+        let devices = self.devices.iter().map(|backend| match *backend {
             Backend::Cpu => Device::cpu(),
             Backend::Simulator => Device::simulated(simulator),
             Backend::Cuda(ordinal) => Device::cuda(ordinal),
-        };
-        let builder = Runtime::builder().schedule(self.schedule).streams(self.streams);
-        builder.device(device).build().unwrap()
+        });
+        let mut builder = Runtime::builder().schedule(self.schedule).streams(self.streams);
+        if let Room::Limit(bytes) = self.room {
+            builder = builder.device_memory_limit(bytes);
+        }
+        builder.devices(devices).build().unwrap()
     }
 
     pub(super) fn queues(&self, runtime: &Runtime) -> [Queue; QUEUES] {
-        self.queues.map(|kind| {
+        self.queues.clone().map(|QueueSetup { kind, devices }| {
+            let runtime =
+                if devices.is_empty() { runtime } else { &runtime.only(devices).unwrap() };
             Queue::builder()
                 .runtime(runtime)
                 .in_order(kind == QueueKind::InOrder)

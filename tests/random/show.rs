@@ -44,8 +44,8 @@ fn write_steps(f: &mut Formatter<'_>, steps: &[Step], indent: usize) -> fmt::Res
             Step::WaitForQueue(queue) => writeln!(f, "queue {queue}: wait"),
             Step::WaitForLastEvent => writeln!(f, "wait for the last event"),
             Step::Barrier(queue) => writeln!(f, "queue {queue}: barrier"),
-            Step::Record { graph, commands } => {
-                writeln!(f, "record g{graph}")?;
+            Step::Record { graph, queue, commands } => {
+                writeln!(f, "queue {queue}: record g{graph}")?;
                 commands.iter().try_for_each(|command| writeln!(f, "{:indent$}    {command}", ""))
             }
             Step::Replay { graph, queue } => writeln!(f, "queue {queue}: replay g{graph}"),

@@ -8,7 +8,7 @@ use std::ops::Range;
 use anabranch::Schedule;
 
 use super::program::{Action, Command, Memory, Mode, Step};
-use super::setup::{Case, Setup};
+use super::setup::{Case, Room, Setup};
 
 /// `fails` returns a candidate, or a variant of it, if that fails as the case did.
 pub(super) fn shrink(case: Case, fails: impl FnMut(Case) -> Option<Case>) -> Case {
@@ -30,12 +30,32 @@ fn set<T: PartialEq>(place: &mut T, value: T) -> bool {
     changes
 }
 
+fn drop_device(Setup { devices, queues, .. }: &mut Setup, gone: usize) -> bool {
+    for queue in queues {
+        queue.devices.retain(|&device| device != gone);
+        queue.devices.iter_mut().for_each(|device| *device -= usize::from(*device > gone));
+    }
+    devices.remove(gone);
+    !devices.is_empty()
+}
+
 const SETUP_EDITS: &[fn(&mut Setup) -> bool] = &[
     |setup| set(&mut setup.fault, None),
     |setup| setup.fault.as_mut().is_some_and(|fault| set(&mut fault.times, 1)),
     |setup| set(&mut setup.compiles, false),
     |setup| set(&mut setup.is_timed, false),
+    |setup| set(&mut setup.room, Room::Ample),
     |setup| set(&mut setup.queues, Default::default()),
+    |setup| {
+        setup
+            .queues
+            .iter_mut()
+            .filter_map(|queue| set(&mut queue.kind, Default::default()).then_some(()))
+            .count()
+            > 0
+    },
+    |setup| drop_device(setup, 0),
+    |setup| drop_device(setup, setup.devices.len() - 1),
     |setup| setup.schedule == Schedule::Auto && set(&mut setup.schedule, Schedule::Streams),
     |setup| set(&mut setup.schedule, Schedule::Serial),
 ];
@@ -135,7 +155,7 @@ impl<F: FnMut(Case) -> Option<Case>> Shrinker<F> {
 
 #[test]
 fn shrinking_leaves_only_what_the_failure_needs() {
-    let case = super::cases::plain(0, crate::support::Backend::Simulator);
+    let case = super::cases::Kind::default().small(0, crate::support::Backend::Simulator);
     let needs = ["Gather", "HostTask"];
     let fails =
         |case: Case| needs.iter().all(|word| case.to_string().contains(word)).then_some(case);

@@ -30,7 +30,7 @@ pub enum SimulatedCall {
     Wait,
     /// Reading the time of an event.
     Timing,
-    /// Polling an event. A failure here loses the context.
+    /// Polling an event.
     Query,
 }
 

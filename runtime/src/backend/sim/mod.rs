@@ -101,8 +101,12 @@ impl Simulator {
     }
 
     /// Makes one call of this kind fail, after `successes` more have succeeded on any device.
+    ///
+    /// The order of work rests on events. So a device that fails to create, record, wait for or
+    /// poll one stops its work and is lost, as on a GPU.
     pub fn fail(&self, call: SimulatedCall, successes: usize) {
-        let loses_context = call == SimulatedCall::Query;
+        use SimulatedCall::{CreateEvent, Query, Record, Wait};
+        let loses_context = matches!(call, CreateEvent | Record | Wait | Query);
         self.controls.lock().injections.push(Injection { call, successes, loses_context });
     }
 
