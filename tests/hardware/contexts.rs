@@ -1,6 +1,6 @@
-//! The runtime leaves the CUDA context of a calling thread as it finds it.
+//! The runtime leaves the contexts and captures of other CUDA code in the process as it finds them.
 
-use anabranch::cudarc::driver::{CudaContext, result};
+use anabranch::cudarc::driver::{CudaContext, result, sys};
 use anabranch::prelude::*;
 
 use crate::support::foreign::blend_kernel;
@@ -31,5 +31,25 @@ fn a_thread_keeps_its_own_context_through_every_kind_of_call() {
         rig.queue.memcpy(&pinned, &x);
         assert_all(&pinned, 2);
         check("a read");
+    });
+}
+
+#[test]
+fn a_capture_in_the_strictest_mode_and_the_runtime_do_not_disturb_each_other() {
+    Targets::backends().gpus().alone().run(|rig| {
+        let stream = CudaContext::new(rig.target.ordinal()).unwrap().new_stream().unwrap();
+        rig.assert_works();
+
+        stream.begin_capture(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL).unwrap();
+        // This allocates both kinds of memory, and polls from this thread and from the dispatcher.
+        let x = Buffer::from(vec![1; 1 << 22]);
+        (0..100).for_each(|_| drop(rig.add(1, &x)));
+        assert_all(&x, 101);
+        // SAFETY: the stream is capturing, and the graph is destroyed unused.
+        unsafe {
+            let graph = result::stream::end_capture(stream.cu_stream()).unwrap();
+            result::graph::destroy(graph).unwrap();
+        }
+        rig.assert_works();
     });
 }

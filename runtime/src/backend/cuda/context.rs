@@ -1,6 +1,6 @@
 //! A device's primary context, and its turns as a thread's current one.
 
-use cudarc::driver::sys;
+use cudarc::driver::sys::{self, CUstreamCaptureMode};
 
 use super::driver::cu;
 use crate::error::Result;
@@ -21,11 +21,17 @@ impl Context {
         }
     }
 
+    /// Prepares the thread for any call to the driver.
+    #[inline]
+    pub(super) fn enter(&self) -> (Entered, Relaxed) {
+        (self.enter_to_enqueue(), Relaxed::new())
+    }
+
     /// Makes it current for a while. The calling thread may be the user's, whose own CUDA calls
     /// must not end up on our device. A thread that had no context keeps this one, which spares it
     /// two switches in each later call.
     #[inline]
-    pub(super) fn enter(&self) -> Entered {
+    pub(super) fn enter_to_enqueue(&self) -> Entered {
         // SAFETY: the context is retained. If these fail, so does the next call, with the reason.
         unsafe {
             let before = cu!(cuCtxGetCurrent(=>)).unwrap_or_default();
@@ -70,5 +76,32 @@ impl Drop for Entered {
             // SAFETY: it was current on this thread a moment ago.
             let _ = unsafe { cu!(cuCtxSetCurrent(self.displaced)) };
         }
+    }
+}
+
+/// Frees the thread from other code's stream captures. In the default mode, one anywhere in the
+/// process would make each poll, wait or allocation of ours fail, and be spoilt by it.
+#[must_use]
+pub(super) struct Relaxed(CUstreamCaptureMode);
+
+impl Relaxed {
+    #[inline]
+    pub(super) fn new() -> Self {
+        let mut relaxed = Self(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED);
+        relaxed.swap();
+        relaxed
+    }
+
+    #[inline]
+    fn swap(&mut self) {
+        // SAFETY: the call only swaps the thread's mode with its argument.
+        let _ = unsafe { cu!(cuThreadExchangeStreamCaptureMode(&mut self.0)) };
+    }
+}
+
+impl Drop for Relaxed {
+    #[inline]
+    fn drop(&mut self) {
+        self.swap();
     }
 }

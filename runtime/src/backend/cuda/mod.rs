@@ -34,11 +34,10 @@ use std::time::Instant;
 use clock::Clock;
 use code::Code;
 pub(crate) use compiler::Compiler;
-use context::{Context, Entered};
+use context::{Context, Entered, Relaxed};
 use control::{Control, Signal};
 pub use cudarc;
 pub use cudarc::driver::LaunchConfig;
-use cudarc::driver::sys::CUstreamCaptureMode;
 use driver::cu;
 use event::Event;
 use functions::Functions;
@@ -88,7 +87,7 @@ pub(crate) struct Cuda {
     /// The GPUs that it may copy from.
     peers: Vec<Context>,
     // Last, so that the context is current and alive while the other fields are dropped.
-    while_dropping: Option<Entered>,
+    while_dropping: Option<(Entered, Relaxed)>,
     context: Context,
 }
 
@@ -146,16 +145,10 @@ impl Cuda {
     /// has stopped it already, and makes these waits fail at once.
     #[inline]
     fn ordering<T>(&mut self, call: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let _entered = self.context.enter();
+        let _entered = self.context.enter_to_enqueue();
         call(self).inspect_err(|_| {
-            // The cause may be a capture elsewhere in the process, which would forbid waiting too.
-            let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-            // SAFETY: the call only swaps the thread's mode with its argument.
-            let mut swap_mode =
-                || drop(unsafe { cu!(cuThreadExchangeStreamCaptureMode(&mut mode)) });
-            swap_mode();
+            let _relaxed = Relaxed::new();
             self.streams.iter().for_each(Stream::drain);
-            swap_mode();
         })
     }
 }
@@ -228,10 +221,11 @@ impl Backend for Cuda {
         calls: &[Call<'_>],
         expected: Expected,
     ) -> Result<()> {
-        let _entered = self.context.enter();
+        let _entered = self.context.enter_to_enqueue();
         let code = &self.codes[calls[0].kernel.index()];
         let mut shared = self.control.parameter(0, expected.brief);
         if let Code::Native(status) = code {
+            let _relaxed = Relaxed::new();
             // SAFETY: the contracts are the same.
             return unsafe {
                 self.streams[stream].native()?.run(&calls[0], status.as_ref(), shared)
@@ -262,7 +256,7 @@ impl Backend for Cuda {
         call: Call<'_>,
         expected: Expected,
     ) -> Result<()> {
-        let _entered = self.context.enter();
+        let _entered = self.context.enter_to_enqueue();
         // SAFETY: the parameters are those of `ab_round_trip`, and the contracts are the same.
         unsafe {
             let mut geometry = match &self.codes[call.kernel.index()] {
@@ -304,14 +298,14 @@ impl Backend for Cuda {
     }
 
     unsafe fn copy(&mut self, stream: usize, transfer: Transfer) -> Result<()> {
-        let _entered = self.context.enter();
+        let _entered = self.context.enter_to_enqueue();
         let way = Way::of(&transfer, &self.context, &self.peers)?;
         // SAFETY: the contracts are the same.
         unsafe { transfer::copy(self.streams[stream].extend()?, way, transfer) }
     }
 
     unsafe fn zero(&mut self, stream: usize, span: Span) -> Result<()> {
-        let _entered = self.context.enter();
+        let _entered = self.context.enter_to_enqueue();
         // SAFETY: the contracts are the same.
         unsafe { transfer::zero(self.streams[stream].extend()?, span) }
     }
@@ -344,7 +338,10 @@ impl Backend for Cuda {
         if self.marks[index].signal.is_some_and(|signal| unsafe { signal.is_raised() }) {
             return Ok(true);
         }
-        self.ordering(|cuda| cuda.marks[index].event.is_reached())
+        self.ordering(|cuda| {
+            let _relaxed = Relaxed::new();
+            cuda.marks[index].event.is_reached()
+        })
     }
 
     fn elapsed(&mut self, start: EventId, end: EventId) -> Result<Nanos> {
