@@ -7,4 +7,5 @@ mod failures;
 mod gate;
 mod job;
 mod messages;
+mod overlap;
 mod random;

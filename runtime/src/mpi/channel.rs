@@ -18,6 +18,10 @@ const EARLY_BYTES: usize = 256 << 20;
 /// Holding them back may be what keeps the receives from starting, so it lasts no longer than this.
 const LONGEST_HOLD: Duration = Duration::from_secs(1);
 
+/// The most requests or letters to take between two looks at all the transfers in flight. One look for
+/// each would make a backlog cost the square of its length.
+pub(super) const BATCH: usize = 4096;
+
 enum Waiter {
     Receive(Signature, Lease),
     Collective(Box<Part>),
@@ -211,7 +215,12 @@ impl Channel {
 
     /// Says whether anything happened.
     pub(super) fn poll(&mut self) -> bool {
-        let mut progressed = self.link.listen().map(|letter| self.arrive(letter)).is_some();
+        let mut progressed = false;
+        for _ in 0..BATCH {
+            let Some(letter) = self.link.listen() else { break };
+            self.arrive(letter);
+            progressed = true;
+        }
         let mut fetched = Vec::new();
         progressed |= self.link.poll(&mut fetched);
         for letter in fetched {

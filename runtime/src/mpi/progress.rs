@@ -10,7 +10,7 @@ use crossbeam::channel::{Receiver, Sender, bounded, unbounded};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::channel::Channel;
+use super::channel::{BATCH, Channel};
 use super::library::{self, Comm, Duplicate};
 use super::operation::Job;
 use super::pace::Pace;
@@ -133,8 +133,8 @@ impl Progress {
     fn serve(mut self, requests: Receiver<Request>) -> bool {
         let (pace, mut last_news, mut woken_by) = (Pace::new(), Instant::now(), None);
         loop {
-            let request = woken_by.take().or_else(|| requests.try_recv().ok());
-            let progressed = request.map(|request| self.take(request)).is_some() | self.poll();
+            let batch = woken_by.take().into_iter().chain(requests.try_iter().take(BATCH));
+            let progressed = (batch.map(|request| self.take(request)).count() > 0) | self.poll();
             match &self.ending {
                 Some((ending, _)) if self.channels.is_empty() && self.opening.is_empty() => {
                     return matches!(ending, Ending::Exit(_));
