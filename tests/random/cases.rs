@@ -70,7 +70,7 @@ impl Kind {
         if self.is_tight {
             // The smallest buffers are mostly rounding.
             let quarters = if size == Size::Small { rng.usize(16..48) } else { rng.usize(1..16) };
-            let bytes = fit(&mut programs, size.bytes() * quarters / 4);
+            let bytes = fit(&mut programs, setup.threads, size.bytes() * quarters / 4);
             let is_capacity = backend == Backend::Simulator && rng.usize(..4) == 0;
             setup.room = if is_capacity { Room::Capacity(bytes) } else { Room::Limit(bytes) };
         }
@@ -83,25 +83,29 @@ pub(super) fn is_fatal(call: SimulatedCall) -> bool {
     matches!(call, CreateEvent | Record | Wait | Query)
 }
 
-/// Makes one kind of call fail at some point, once or for a while.
+/// Makes one kind of call fail at some point, once, for a while or now and then.
 pub(super) fn with_fault(seed: u64, mut case: Case) -> Case {
-    if case.setup.devices.len() > 1 {
-        return case;
-    }
     let mut rng = Rng::with_seed(!seed);
-    let (call, usual) = CALLS[rng.usize(..CALLS.len())];
+    // Most of what the runtime must undo follows from a failed copy.
+    let (call, usual) = CALLS.get(rng.usize(..CALLS.len() + 6)).copied().unwrap_or((Copy, 100));
     let loses_context = is_fatal(call) || rng.usize(..5) == 0;
     let after = rng.usize(..usual * case.programs.len().div_ceil(4));
-    let times = if loses_context { 1 } else { [1, 1, 2, 5, 100][rng.usize(..5)] };
-    case.setup.fault = Some(Fault { call, after, times, loses_context });
+    let times = if loses_context { 1 } else { [1, 2, 5, 100, 100][rng.usize(..5)] };
+    let every = if rng.bool() { 1 } else { rng.usize(2..60) };
+    case.setup.fault = Some(Fault { call, after, times, every, loses_context }).filter(|_| {
+        !(case.setup.devices.contains(&Backend::Cpu) && (loses_context || call == Load))
+    });
     case
 }
 
 /// Runs two programs once for each call that they make, with that call failing, and again with the
 /// context lost there.
 pub(super) fn fail_each_call(seed: u64, post: &Post) {
-    let kind = Kind { is_tight: seed & 1 != 0, has_several: false };
+    let kind = Kind { is_tight: seed & 1 != 0, has_several: seed & 2 != 0 };
     let case = kind.draw(seed, Backend::Simulator, (2, Size::Small, 5));
+    if case.setup.devices.contains(&Backend::Cpu) {
+        return;
+    }
     let simulator = post.check(case.clone());
     for (call, _) in CALLS {
         let calls = simulator.calls(call);
@@ -113,7 +117,7 @@ pub(super) fn fail_each_call(seed: u64, post: &Post) {
             for loses_context in [true, false].into_iter().filter(|&loses| loses || !is_fatal(call))
             {
                 let mut case = case.clone();
-                case.setup.fault = Some(Fault { call, after, times, loses_context });
+                case.setup.fault = Some(Fault { call, after, times, every: 1, loses_context });
                 post.check(case);
             }
         }

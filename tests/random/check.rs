@@ -6,10 +6,11 @@ use std::time::Duration;
 use anabranch::Simulator;
 use anabranch::prelude::*;
 
-use super::judge::judge;
+use super::judge::{Seen, judge};
+use super::program::Program;
 use super::run::run;
 use super::setup::{Case, Room, Setup};
-use super::supervise::Post;
+use super::supervise::{Post, runner_thread};
 
 /// How often cases have taken each path.
 #[derive(Clone, Debug, Default)]
@@ -50,16 +51,18 @@ pub(super) fn check(Case { setup, programs }: &Case, post: &Post, tally: &mut Ta
     let simulator = setup.simulator();
     let runtime = setup.runtime(&simulator);
     let strikes = || setup.fault.map_or(0, |fault| fault.strikes(&simulator));
-    for program in programs {
+    for programs in programs.chunks(setup.threads) {
         post.enter("a program never ends");
         let earlier_strikes = strikes();
-        let seen = run(setup, &runtime, program);
+        let seen = run_at_once(setup, &runtime, programs);
         assert_eq!(simulator.violations(), [""; 0]);
         let has_struck = setup.fault.is_some_and(|fault| {
             !fault.is_harmless() && strikes() > if fault.passes() { earlier_strikes } else { 0 }
         });
-        tally.add("errors from faults", judge(program.rank, &seen, has_struck));
-        tally.add("programs", 1);
+        for (program, seen) in programs.iter().zip(&seen) {
+            tally.add("errors from faults", judge(program.rank, seen, has_struck));
+            tally.add("programs", 1);
+        }
     }
     check_counters(setup, &runtime.counters(), tally);
     post.enter("memory leaks, or the runtime never ends");
@@ -77,6 +80,21 @@ pub(super) fn check(Case { setup, programs }: &Case, post: &Post, tally: &mut Ta
         tally.add(&format!("{fate} {:?}", fault.call), 1);
     }
     simulator
+}
+
+fn run_at_once<'a>(
+    setup: &'a Setup,
+    runtime: &Runtime,
+    programs: &'a [Program],
+) -> Vec<Vec<Seen<'a>>> {
+    std::thread::scope(|scope| {
+        let start = |program| {
+            runner_thread().spawn_scoped(scope, move || run(setup, runtime, program)).unwrap()
+        };
+        let others = Vec::from_iter(programs[1..].iter().map(start));
+        let first = run(setup, runtime, &programs[0]);
+        [first].into_iter().chain(others.into_iter().map(|other| other.join().unwrap())).collect()
+    })
 }
 
 fn check_counters(setup: &Setup, counters: &Counters, tally: &mut Tally) {

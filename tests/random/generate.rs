@@ -281,7 +281,8 @@ impl Generator {
 
     fn replace_buffer(&mut self) {
         let old = self.live.swap_remove(self.rng.usize(..self.live.len()));
-        self.steps.push(Step::Drop(old));
+        let step = if self.one_in(3) { Step::Take(self.whole(old)) } else { Step::Drop(old) };
+        self.steps.push(step);
         self.add_buffer();
         // A kernel on the whole of a fresh buffer has the most to upload.
         let action = self.pick(&[Action::Update, Action::Combine, Action::Gather]);

@@ -6,7 +6,7 @@
 //! | `ANABRANCH_DEVICE=cuda` or `cuda:N` | Only that GPU is tested, and it must be there. |
 //! | `ANABRANCH_TEST_SEED=N` | Runs only the cases of that seed. |
 //! | `ANABRANCH_TEST_PROGRAMS=N` | The length of the campaign, by default a million programs. |
-//! | `ANABRANCH_TEST_FIRST_SEED=N` | Where the campaign starts. |
+//! | `ANABRANCH_TEST_FIRST_SEED=N` | Shifts the seeds by this, to try others. |
 //! | `ANABRANCH_TEST_SECONDS=N` | Ends the campaign early, and so fails it. |
 //! | `ANABRANCH_TEST_THREADS=N` | How many cases run at once. |
 //!
@@ -29,7 +29,6 @@ mod supervise;
 #[allow(dead_code, unused_imports, unused_macros, reason = "the conformance suite uses the rest")]
 mod support;
 
-use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use cases::Kind;
@@ -37,7 +36,7 @@ use check::Tally;
 use supervise::{Post, supervise};
 use support::{Backend, Targets, has_nvrtc, say};
 
-/// The first seeds of a suite draw programs on large buffers.
+/// Of each thousand seeds, the first draw programs on large buffers.
 const LARGE_SEEDS: u64 = 8;
 const FAST_PATHS: [&str; 8] = [
     "chunked launches",
@@ -64,7 +63,7 @@ fn backends() -> Vec<Backend> {
 /// Returns the tally, unless one seed was chosen.
 fn run_suite(
     backend: Backend,
-    seeds: Range<u64>,
+    seeds: u64,
     suite: impl Fn(u64, &Post) + Send + Sync + 'static,
 ) -> Option<Tally> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -72,12 +71,14 @@ fn run_suite(
     let usual_threads = if matches!(backend, Backend::Cuda(_)) { cores.min(6) } else { cores };
     let threads = setting("THREADS").map_or(usual_threads, |threads| threads as usize);
     let (chosen, deadline) = (setting("SEED"), setting("SECONDS").map(Duration::from_secs));
-    let tally = supervise(chosen.map_or(seeds, |seed| seed..seed + 1), threads, deadline, suite);
+    let first = setting("FIRST_SEED").unwrap_or(0);
+    let seeds = chosen.map_or(first..first + seeds, |seed| seed..seed + 1);
+    let tally = supervise(seeds, threads, deadline, suite);
     println!("on {backend:?}: {:#?}", tally.0);
     chosen.is_none().then_some(tally)
 }
 
-fn on_the_simulator(seeds: Range<u64>, suite: fn(u64, &Post)) -> Option<Tally> {
+fn on_the_simulator(seeds: u64, suite: fn(u64, &Post)) -> Option<Tally> {
     let is_tested = backends().contains(&Backend::Simulator);
     if !is_tested {
         say("SKIPPED: only the simulator injects failures");
@@ -92,9 +93,9 @@ fn check_programs(kind: Kind, programs: u64, paths: &[&str]) {
     for backend in backends().into_iter().filter(|&backend| is_plain || backend != Backend::Cpu) {
         let programs = if backend == Backend::Simulator { programs } else { programs / 4 };
         let can_compile = backend == Backend::Simulator && has_nvrtc();
-        let seeds = 0..LARGE_SEEDS + programs / cases::programs_per_case(backend);
+        let seeds = LARGE_SEEDS + programs / cases::programs_per_case(backend);
         let tally = run_suite(backend, seeds, move |seed, post| {
-            let draw = if seed < LARGE_SEEDS { Kind::large } else { Kind::small };
+            let draw = if seed % 1_000 < LARGE_SEEDS { Kind::large } else { Kind::small };
             let mut case = draw(kind, seed, backend);
             case.setup.compiles = can_compile && seed == LARGE_SEEDS;
             post.check(case);
@@ -128,7 +129,7 @@ fn programs_run_on_several_devices_with_tight_memory() {
 
 #[test]
 fn a_failure_of_any_kind_gives_the_sequential_result_or_its_cause() {
-    let tally = on_the_simulator(0..250, |seed, post| {
+    let tally = on_the_simulator(250, |seed, post| {
         let draw = if seed % 32 == 31 { Kind::large } else { Kind::small };
         post.check(cases::with_fault(seed, draw(Kind::any(seed), seed, Backend::Simulator)));
     });
@@ -140,7 +141,7 @@ fn a_failure_of_any_kind_gives_the_sequential_result_or_its_cause() {
 
 #[test]
 fn each_call_may_fail_in_its_turn() {
-    let tally = on_the_simulator(0..4, cases::fail_each_call);
+    let tally = on_the_simulator(4, cases::fail_each_call);
     tally.iter().for_each(|tally| tally.assert_includes(&["errors from faults"]));
 }
 
@@ -151,21 +152,19 @@ fn campaign() {
     let backends = backends();
     let backend =
         if backends.contains(&Backend::Simulator) { Backend::Simulator } else { backends[0] };
-    let (programs, first) =
-        (setting("PROGRAMS").unwrap_or(1_000_000), setting("FIRST_SEED").unwrap_or(0));
+    let programs = setting("PROGRAMS").unwrap_or(1_000_000);
     let (per_case, start) = (cases::programs_per_case(backend), Instant::now());
-    let tally =
-        run_suite(backend, first..first + programs.div_ceil(per_case), move |seed, post| {
-            let kind = Kind::any(seed);
-            let has_large = seed.is_multiple_of(2_500 / per_case);
-            for case in [kind.small(seed, backend)]
-                .into_iter()
-                .chain(has_large.then(|| kind.large(seed, backend)))
-            {
-                let has_fault = backend == Backend::Simulator && seed.is_multiple_of(3);
-                post.check(if has_fault { cases::with_fault(seed, case) } else { case });
-            }
-        });
+    let tally = run_suite(backend, programs.div_ceil(per_case), move |seed, post| {
+        let kind = Kind::any(seed);
+        let has_large = seed.is_multiple_of(2_500 / per_case);
+        for case in [kind.small(seed, backend)]
+            .into_iter()
+            .chain(has_large.then(|| kind.large(seed, backend)))
+        {
+            let has_fault = backend == Backend::Simulator && seed.is_multiple_of(3);
+            post.check(if has_fault { cases::with_fault(seed, case) } else { case });
+        }
+    });
     if let Some(tally) = tally {
         let passed = tally.get("programs");
         say(&format!(

@@ -124,6 +124,8 @@ pub(super) enum Step {
     /// Makes the buffer of which this is the whole.
     Create(Part, Memory),
     Drop(usize),
+    /// Takes the whole buffer's values as a vector, which drops it.
+    Take(Part),
     Submit(Command),
     /// Holds a guard while other steps, none of which waits, are taken. Only then does it write.
     Guard {

@@ -12,13 +12,16 @@ const RESIDENT: usize = 1;
 
 /// Gives commands that would not fit an action that can be cut. Returns the limit, raised if a
 /// single row of such an action needs more.
-pub(super) fn fit(programs: &mut [Program], limit: usize) -> usize {
+pub(super) fn fit(programs: &mut [Program], threads: usize, limit: usize) -> usize {
     let needs = programs.iter_mut().map(|Program { rank, steps }| {
         let mut room = Room { rank: *rank, limit, resident: 0, extents: BTreeMap::new() };
         room.fit(steps);
-        room.limit + room.resident
+        [room.limit, room.resident]
     });
-    needs.max().unwrap_or(limit)
+    let [limit, resident] = needs.fold([limit, 0], |a, b| [a[0].max(b[0]), a[1].max(b[1])]);
+    // Small blocks share a slab, of a sixteenth of the limit.
+    let slab = if resident > 0 { (limit + threads * resident) / 8 } else { 0 };
+    limit + threads * (resident + slab)
 }
 
 struct Room {
@@ -35,9 +38,7 @@ impl Room {
                 Step::Create(whole, memory) => {
                     self.extents.insert(whole.buffer, whole.extent());
                     if *memory == Memory::Device && whole.buffer == RESIDENT {
-                        // Small blocks share a slab, of a sixteenth of the limit.
-                        let bytes = self.bytes(whole, false);
-                        self.resident = bytes + (self.limit + bytes) / 8;
+                        self.resident = self.bytes(whole, false);
                     } else if *memory == Memory::Device {
                         *memory = Memory::Zeroed;
                     }

@@ -72,6 +72,11 @@ where
         match step {
             Step::Create(whole, memory) => self.create(whole, *memory),
             &Step::Drop(buffer) => drop(self.buffers.get_mut(buffer).map(Option::take)),
+            Step::Take(whole)
+                if let Some(buffer) = self.buffers.get_mut(whole.buffer).and_then(Option::take) =>
+            {
+                self.seen.push(Seen::Guarded(whole, None, buffer.into_vec()))
+            }
             Step::Submit(command) if self.can_submit(command) => self.submit(command),
             Step::Guard { part, writes, meanwhile } if self.has(part) => {
                 self.guard(part, *writes, meanwhile)

@@ -49,6 +49,8 @@ pub(super) struct Fault {
     /// How many succeed first.
     pub(super) after: usize,
     pub(super) times: usize,
+    /// From one that fails to the next.
+    pub(super) every: usize,
     pub(super) loses_context: bool,
 }
 
@@ -67,7 +69,7 @@ impl Fault {
 
     /// How many calls it has failed so far.
     pub(super) fn strikes(&self, simulator: &Simulator) -> usize {
-        simulator.calls(self.call).saturating_sub(self.after).min(self.times)
+        simulator.calls(self.call).saturating_sub(self.after).div_ceil(self.every).min(self.times)
     }
 }
 
@@ -77,6 +79,8 @@ pub(super) struct Setup {
     pub(super) room: Room,
     pub(super) schedule: Schedule,
     pub(super) streams: usize,
+    /// How many programs run at once.
+    pub(super) threads: usize,
     pub(super) queues: [QueueSetup; QUEUES],
     /// The simulator's seed.
     pub(super) interleaving: u64,
@@ -111,6 +115,7 @@ impl Setup {
             streams: if rng.bool() { 8 } else { rng.usize(1..=12) },
             interleaving: rng.u64(..1_000_000),
             is_timed: rng.usize(..4) == 0,
+            threads: if rng.usize(..5) == 0 { 2 } else { 1 },
             compiles: false,
             fault: None,
         }
@@ -122,9 +127,9 @@ impl Setup {
         if let Room::Capacity(bytes) = self.room {
             simulator = simulator.memory(bytes);
         }
-        if let Some(Fault { call, after, times, loses_context }) = self.fault {
+        if let Some(Fault { call, after, times, every, loses_context }) = self.fault {
             let inject = if loses_context { Simulator::lose_context } else { Simulator::fail };
-            (after..after + times).for_each(|successes| inject(&simulator, call, successes));
+            (0..times).for_each(|time| inject(&simulator, call, after + time * every));
         }
         let interleaving = self.interleaving;
         let duration = move |SimulatedLaunch { name, items, .. }: SimulatedLaunch<'_>| {

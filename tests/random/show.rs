@@ -32,6 +32,7 @@ fn write_steps(f: &mut Formatter<'_>, steps: &[Step], indent: usize) -> fmt::Res
         match step {
             Step::Create(whole, memory) => writeln!(f, "create {whole} as {memory:?}"),
             Step::Drop(buffer) => writeln!(f, "drop b{buffer}"),
+            Step::Take(whole) => writeln!(f, "into_vec {whole}"),
             Step::Submit(command) => writeln!(f, "{command}"),
             Step::Guard { part, writes, meanwhile } => {
                 writeln!(

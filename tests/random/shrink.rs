@@ -42,6 +42,7 @@ fn drop_device(Setup { devices, queues, .. }: &mut Setup, gone: usize) -> bool {
 const SETUP_EDITS: &[fn(&mut Setup) -> bool] = &[
     |setup| set(&mut setup.fault, None),
     |setup| setup.fault.as_mut().is_some_and(|fault| set(&mut fault.times, 1)),
+    |setup| set(&mut setup.threads, 1),
     |setup| set(&mut setup.compiles, false),
     |setup| set(&mut setup.is_timed, false),
     |setup| set(&mut setup.room, Room::Ample),

@@ -20,7 +20,6 @@ use crate::support::say;
 const PATIENCE: Duration = Duration::from_secs(60);
 const SHRINKING_TIME: Duration = Duration::from_secs(20);
 const PROGRESS_EVERY: Duration = Duration::from_secs(10);
-const RUNNER: &str = "anabranch-test-runner";
 
 #[derive(Clone)]
 struct Failure {
@@ -31,6 +30,11 @@ struct Failure {
 
 /// The first since it was last taken.
 static PANIC: Mutex<Option<Failure>> = Mutex::new(None);
+
+/// Its name has its panics caught, like those of the runtime's threads.
+pub(super) fn runner_thread() -> thread::Builder {
+    thread::Builder::new().name("anabranch-test".into())
+}
 
 fn catch_panics() {
     let usual_hook = std::panic::take_hook();
@@ -94,7 +98,7 @@ impl Runner {
     fn start(work: impl FnOnce(&Post) + Send + 'static) -> Self {
         let (post, supervisor) = (Arc::new(Post::default()), thread::current());
         let own = post.clone();
-        let thread = thread::Builder::new().name(RUNNER.into()).spawn(move || {
+        let thread = runner_thread().spawn(move || {
             work(&own);
             supervisor.unpark();
         });
