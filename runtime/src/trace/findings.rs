@@ -196,7 +196,7 @@ let (why, step) = match slot.blocker {
                 }
                 _ => return None,
             };
-            Some((why, step, slot.delay))
+            Some((why, tasks.graph[step].cause.unwrap_or(step), slot.delay))
         });
         let notable = timeline.busy() / NOTABLE_SHARE;
         self.report(tally(cases), |why, step, Tally { cases, weight, .. }| {

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 const MOST_REPEATS_IN_A_ROUND: usize = 64;
 /// Two rounds of fewer items than this are clearer written out.
 const LONG_ROUND: usize = 8;
-const MOST_NESTING: usize = 6;
+const MOST_PASSES: usize = 6;
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Folded {
@@ -66,10 +66,14 @@ pub(super) fn by_kind(tokens: &[usize]) -> Vec<Folded> {
     kinds.into_iter().map(fold).collect()
 }
 
-/// Folds the innermost loops first. A folded loop is then one item of the loop round it.
-pub(super) fn loops(items: &[usize]) -> Vec<Folded> {
-    let (mut sequence, mut folded) = (items.to_vec(), unfolded(items.len()));
-    for _ in 0..MOST_NESTING {
+pub(super) fn loops(tokens: &[usize]) -> Vec<Folded> {
+    fold(tokens, unfolded(tokens.len()))
+}
+
+/// Folds loops as they start, and their bodies. A folded loop is then one item of the next pass.
+fn fold(items: &[usize], mut folded: Vec<Folded>) -> Vec<Folded> {
+    let mut sequence = items.to_vec();
+    for _ in 0..MOST_PASSES {
         let (next, len) = (next_equal(&sequence), sequence.len());
         let (mut keys, mut rest, mut start) =
             (Vec::new(), std::mem::take(&mut folded).into_iter(), 0);
@@ -79,8 +83,13 @@ pub(super) fn loops(items: &[usize]) -> Vec<Folded> {
             for (position, item) in rest.by_ref().take(period * (rounds - 1)).enumerate() {
                 body[position % period].absorb(item);
             }
-            folded.push(if rounds == 1 { body.remove(0) } else { Folded::Loop { rounds, body } });
-            keys.push((&sequence[start..start + period], rounds));
+            let round = &sequence[start..start + period];
+            folded.push(if rounds == 1 {
+                body.remove(0)
+            } else {
+                Folded::Loop { rounds, body: fold(round, body) }
+            });
+            keys.push((round, rounds));
             start += period * rounds;
         }
         sequence = tokens(keys);
@@ -136,6 +145,7 @@ mod tests {
         assert_eq!(fold("abab"), "abab");
         assert_eq!(fold(&format!("x{}ay", "abc".repeat(2000))), "x2000(abc)ay");
         assert_eq!(fold(&format!("x{}y", "ab".repeat(500)).repeat(4)), "4(x500(ab)y)");
+        assert_eq!(fold(&"xababab".repeat(3)), "3(x3(ab))");
         assert_eq!(fold(&"abac".repeat(3)), "3(abac)");
         assert_eq!(fold("aaabaaaab"), "3(a)b4(a)b");
         assert_eq!(fold(&"abcdefgh".repeat(2)), "2(abcdefgh)");

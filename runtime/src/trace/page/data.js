@@ -9,20 +9,9 @@
  * @typedef {[from: number, to: number, kind: number, buffer: number, range: number]} EdgeRow
  * @typedef {["nothing", []] | ["submission", []] | ["stream", [run: number]]
  *   | ["dependency", [run: number, edge: number]]} Blocker
- *
- * @typedef {object} RunRow
- * @property {number} title
- * @property {number} batch What it is called if it has several steps.
- * @property {number} lane
- * @property {number} row
- * @property {number} start
- * @property {number} end
- * @property {boolean} measured
- * @property {number | null} issued
- * @property {number | null} slowCall When the slow call began that it started in.
- * @property {number} ready When its blocker was over.
- * @property {Blocker} blocker
- * @property {number | null} previous
+ * @typedef {[[title: number, batch: number, lane: number, row: number, measured: number,
+ *   start: number, end: number, ready: number, issued: number | null, slowCall: number | null,
+ *   previous: number | null], Blocker]} RunRow
  *
  * @typedef {object} Recording
  * @property {string | null} program
@@ -47,9 +36,31 @@ const recording = JSON.parse(document.getElementById("data")?.textContent ?? "")
 const { texts } = recording;
 const EDGE_KINDS = /** @type {const} */ (["RAW", "WAR", "WAW", "order", "data"]);
 
-/** @typedef {RunRow & {steps: Step[], isCritical: boolean}} Run */
-/** @type {Run[]} */
-const runs = recording.runs.map((row) => Object.assign(row, { steps: [], isCritical: false }));
+class Run {
+  /** @param {RunRow} run */
+  constructor([[title, batch, lane, row, measured, start, end, ready, issued, slowCall, previous], blocker]) {
+    this.title = texts[title];
+    /** What it is called if it has several steps. */
+    this.batch = texts[batch];
+    this.lane = lane;
+    this.row = row;
+    this.measured = measured === 1;
+    this.start = start;
+    this.end = end;
+    /** When its blocker was over. */
+    this.ready = ready;
+    this.issued = issued;
+    /** When the slow call began that it started in. */
+    this.slowCall = slowCall;
+    this.previous = previous;
+    this.blocker = blocker;
+    this.isCritical = false;
+    /** @type {Step[]} */
+    this.steps = [];
+  }
+}
+
+const runs = recording.runs.map((row) => new Run(row));
 
 class Step {
   /** @param {StepRow} row @param {number} index */
@@ -69,10 +80,16 @@ class Step {
     this.isCritical = false;
     /** @type {Step[]} What the runtime inserted for it. */
     this.inserted = [];
-    /** @type {EdgeRow[]} */
-    this.before = [];
-    /** @type {EdgeRow[]} */
-    this.after = [];
+  }
+
+  /** Sought when needed, since an index of all edges would delay the page. @returns {EdgeRow[]} */
+  before() {
+    return recording.edges.filter((edge) => edge[1] === this.index);
+  }
+
+  /** @returns {EdgeRow[]} */
+  after() {
+    return recording.edges.filter((edge) => edge[0] === this.index);
   }
 
   /** Its own run, and those of what was inserted for it. @returns {Run[]} */
@@ -91,10 +108,6 @@ const steps = recording.steps.map((row, index) => new Step(row, index));
 for (const step of steps) {
   step.run?.steps.push(step);
   if (step.cause !== null) steps[step.cause].inserted.push(step);
-}
-for (const edge of recording.edges) {
-  steps[edge[0]].after.push(edge);
-  steps[edge[1]].before.push(edge);
 }
 for (const run of recording.criticalRuns) runs[run].isCritical = true;
 for (const step of recording.criticalSteps) {

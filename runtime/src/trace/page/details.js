@@ -53,24 +53,29 @@ function describeNeighbour([step, edges]) {
 
 /** @param {Run} run @returns {HTMLElement} */
 function linkToRun(run) {
-  return link(run.steps[run.steps.length - 1], shortened(texts[run.title], 60));
+  return link(run.steps[run.steps.length - 1], shortened(run.title, 60));
 }
 
 /** What a run waited for last. @param {Step} step @param {Run} run @returns {Content[]} */
-function blame(step, run) {
+function blame(step, run, subject = "It") {
   const { blocker } = run;
   switch (blocker[0]) {
     case "nothing":
-      return ["It waited for nothing."];
+      return [`${subject} waited for nothing.`];
     case "submission":
-      return [run.steps.length > 1 ? "It waited only for the program to submit the last task of its call." : "Nothing held it up: all that it needs was done before the program submitted it."];
+      return [`${subject} waited only for the program to submit ${run.steps.length > 1 ? "the last task of its call" : step.cause === null ? "it" : "the task"}.`];
     case "stream":
-      return ["It waited only for stream order: it does not depend on ", linkToRun(runs[blocker[1][0]]),
+      return [`${subject} waited only for stream order: it does not depend on `, linkToRun(runs[blocker[1][0]]),
         runs[blocker[1][0]].lane === run.lane ? ", which was ahead of it on its stream." : ", which its stream had to wait for."];
     case "dependency": {
       const edge = recording.edges[blocker[1][1]];
       const needer = edge[1] === step.index || run !== step.run ? [] : [" That was for ", link(steps[edge[1]]), ", which shares its call."];
-      return ["It waited last for ", link(steps[edge[0]]), `: ${reason(edge)}.`, ...needer];
+      const earlier = steps[edge[0]];
+      // What held up its own copy held it up too.
+      if (earlier.run && earlier.cause === step.index && earlier.bytes > 0) {
+        return ["It waited last for its own ", link(earlier), ". ", ...blame(earlier, earlier.run, "That")];
+      }
+      return [`${subject} waited last for `, link(earlier), `: ${reason(edge)}.`, ...needer];
     }
   }
 }
@@ -78,7 +83,7 @@ function blame(step, run) {
 /** What happened between a run's being ready and its start. @param {Run} run @returns {string} */
 function lag(run) {
   if (!run.measured || run.start <= run.ready) return "";
-  const started = ` It started ${formatTime(run.start - run.ready)} later`;
+  const started = ` It started ${formatTime(run.start - run.ready)} after it could`;
   if (run.slowCall !== null) return `${started}: the host spent ${formatTime(run.start - run.slowCall)} in its call, as when a library loads.`;
   const { issued, ready } = run;
   if (issued === null || issued - ready < (run.start - ready) / 2) return `${started}.`;
@@ -98,7 +103,7 @@ function describeRun(step) {
     const span = parts.reduce((end, part) => Math.max(end, part.end), 0) - parts.reduce((start, part) => Math.min(start, part.start), Infinity);
     return [`The runtime did it in ${formatCount(step.inserted.length)} steps, over ${formatTime(span)}.`];
   }
-  const within = run.steps.length > 1 ? `, in a ${texts[run.batch]}` : "";
+  const within = run.steps.length > 1 ? `, in a ${run.batch}` : "";
   const start = run.measured ? `, from ${formatTime(run.start, run.end - run.start)}` : "";
   return [`On ${recording.lanes[run.lane].title}${within}${start}: `, element("b", "", timing(run)), "."];
 }
@@ -118,7 +123,7 @@ function rounds(step) {
 /** @param {Step} step @returns {Content[]} */
 function describeStep(step) {
   const run = step.firstRun();
-  const waitedFor = bySteps(step.before, 0).sort(([a], [b]) => (b.run?.end ?? 0) - (a.run?.end ?? 0));
+  const waitedFor = bySteps(step.before(), 0).sort(([a], [b]) => (b.run?.end ?? 0) - (a.run?.end ?? 0));
   const ahead = step.run && step.run.previous !== null ? runs[step.run.previous] : null;
   const onlyAhead = ahead && !waitedFor.some(([earlier]) => earlier.run === ahead) ? [ahead] : [];
   const copies = step.inserted.filter((inserted) => inserted.bytes > 0);
@@ -139,8 +144,8 @@ function describeStep(step) {
     ...section("Ahead of it on its stream", onlyAhead, (other) => [linkToRun(other), ": only stream order"]),
     ...section(`Copies that it caused (${total})`, copies, (copy) =>
       [link(copy), ` ${formatBytes(copy.bytes)}`, copy.run?.measured ? `, ${timing(copy.run)}` : ""]),
-    ...section("Needed by", bySteps(step.after, 1), describeNeighbour),
-    ...section(`In the same ${texts[step.run?.batch ?? 0]}`, step.run?.steps.filter((other) => other !== step) ?? [], (other) => [link(other)]),
+    ...section("Needed by", bySteps(step.after(), 1), describeNeighbour),
+    ...section(`In the same ${step.run?.batch}`, step.run?.steps.filter((other) => other !== step) ?? [], (other) => [link(other)]),
   ];
 }
 

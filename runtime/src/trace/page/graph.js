@@ -148,7 +148,7 @@ function neighbourhood(chosen) {
   const picture = shape("svg", { "font-size": 11, "text-anchor": "middle" }, head, box(chosen, 0, 0));
   let widest = 1;
   for (const side of [-1, 1]) {
-    const all = side < 0 ? bySteps(chosen.before, 0).reverse() : bySteps(chosen.after, 1);
+    const all = side < 0 ? bySteps(chosen.before(), 0).reverse() : bySteps(chosen.after(), 1);
     const shown = all.slice(0, MOST_NEIGHBOURS);
     widest = Math.max(widest, shown.length);
     shown.forEach(([step, [[, , kind, buffer, range]]], index) => {

@@ -45,26 +45,11 @@ impl Texts {
     }
 }
 
-/// Steps and edges are many, so they are rows of numbers. A step's come with those of its accessors.
+/// Steps, runs and edges are many, so they are rows of numbers. A step's come with those of its accessors.
 type StepRow = ([Option<u64>; 10], Vec<[u64; 4]>);
 
-#[derive(Serialize)]
-struct RunRow {
-    title: usize,
-    batch: usize,
-    lane: usize,
-    row: usize,
-    start: Nanos,
-    end: Nanos,
-    measured: bool,
-    issued: Option<Nanos>,
-    #[serde(rename = "slowCall")]
-    slow_call: Option<Nanos>,
-    ready: Nanos,
-    /// Its kind, with its run and its edge if it has them.
-    blocker: (&'static str, Vec<usize>),
-    previous: Option<usize>,
-}
+/// A run's numbers come with the kind of its blocker, and that one's run and edge if it has them.
+type RunRow = ([Option<u64>; 11], (&'static str, Vec<usize>));
 
 #[derive(Serialize)]
 struct LaneRow {
@@ -134,24 +119,37 @@ fn edges(tasks: &TaskGraph, texts: &mut Texts) -> Vec<[usize; 5]> {
 }
 
 fn runs(timeline: &Timeline, lanes: &[Lane], texts: &mut Texts) -> Vec<RunRow> {
-    let row = |(run, slot): (&Run, &Slot)| RunRow {
-        title: texts.number(&timeline.tasks.run_title(run)),
-        batch: texts.number(run.dispatch.noun()),
-        lane: lanes.partition_point(|&lane| lane < run.lane),
-        row: slot.row,
-        start: slot.span.start,
-        end: slot.span.end,
-        measured: run.times.is_some(),
-        issued: run.issued.as_ref().map(|issued| nanos(issued.start)),
-        slow_call: slot.slow_call,
-        ready: slot.ready,
-        blocker: match slot.blocker {
+    let row = |(run, slot): (&Run, &Slot)| {
+        let words = [&timeline.tasks.run_title(run), run.dispatch.noun()];
+        let [title, batch] = words.map(|text| texts.number(text));
+        let lane = lanes.partition_point(|&lane| lane < run.lane);
+        let [title, batch, lane, row, measured] =
+            [title, batch, lane, slot.row, run.times.is_some().into()].map(|it| Some(it as u64));
+        let [start, end, ready] = [slot.span.start, slot.span.end, slot.ready].map(Some);
+        let issued = run.issued.as_ref().map(|issued| nanos(issued.start));
+        let previous = run.previous.map(|run| run as u64);
+        let blocker = match slot.blocker {
             Blocker::Nothing => ("nothing", vec![]),
             Blocker::Submission => ("submission", vec![]),
             Blocker::Dependency(link) => ("dependency", vec![link.run, link.edge.index()]),
             Blocker::StreamOrder(run) => ("stream", vec![run]),
-        },
-        previous: run.previous,
+        };
+        (
+            [
+                title,
+                batch,
+                lane,
+                row,
+                measured,
+                start,
+                end,
+                ready,
+                issued,
+                slot.slow_call,
+                previous,
+            ],
+            blocker,
+        )
     };
     timeline.runs().map(row).collect()
 }

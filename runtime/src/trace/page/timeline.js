@@ -67,7 +67,7 @@ class Timeline {
       const run = event.buttons ? null : this.runAt(event.offsetX, event.offsetY);
       tip.hidden = !run;
       if (!run) return;
-      tip.textContent = `${shortened(texts[run.title], 200)}\n${timing(run)}`;
+      tip.textContent = `${shortened(run.title, 200)}\n${timing(run)}`;
       tip.style.left = `${Math.min(event.clientX + 12, innerWidth - tip.offsetWidth - 4)}px`;
       tip.style.top = `${event.clientY + 16}px`;
     });
@@ -264,7 +264,7 @@ class Timeline {
       pen.strokeStyle = right - left > 4 ? "#1d253060" : "#1d253030";
       pen.setLineDash(run.measured ? [] : [2, 2]);
       pen.strokeRect(left, top, right - left, height - 1);
-      const label = run.steps.length > 1 && right - left < 120 ? `×${run.steps.length}` : texts[run.title];
+      const label = run.steps.length > 1 && right - left < 120 ? `×${run.steps.length}` : run.title;
       if (right - left > 30) this.write(this.fitted(label, right - left - 6), Math.max(left, gutter) + 3, top + height / 2, INK);
     }
     pen.globalAlpha = 1;
@@ -312,7 +312,7 @@ class Timeline {
     };
     pen.strokeStyle = CHOSEN;
     if (own) {
-      const before = new Set(step.before.flatMap((edge) => steps[edge[0]].run ?? []));
+      const before = new Set(step.before().flatMap((edge) => steps[edge[0]].run ?? []));
       if (own.blocker[0] === "dependency" || own.blocker[0] === "stream") before.add(runs[own.blocker[1][0]]);
       pen.lineWidth = 1.5;
       for (const run of [...before].slice(-MOST_CONNECTORS)) {
