@@ -30,6 +30,16 @@ fn the_root_of_a_broadcast_only_reads() {
     });
 }
 
+#[test]
+fn a_discarded_range_contributes_zeros() {
+    on_ranks(&[2], |rank| {
+        let (x, y) = (Buffer::from(vec![7; 3]), Buffer::from(vec![7; 3]));
+        rank.queue.submit(|h| h.all_reduce::<Sum, _, _>(&rank.world, h.discard_write(&x)));
+        rank.queue.submit(|h| h.broadcast(&rank.world, h.discard_write(&y), 1));
+        assert_eq!([x, y].map(|x| x.into_vec().unwrap()), [[0; 3]; 2]);
+    });
+}
+
 #[operator(identity = [i32::MAX, i32::MIN])]
 fn bounds(a: [i32; 2], b: [i32; 2]) -> [i32; 2] {
     [a[0].min(b[0]), a[1].max(b[1])]

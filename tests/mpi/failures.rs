@@ -73,6 +73,14 @@ fn a_send_that_is_refused_or_never_submitted_is_an_error_on_the_receiver() {
             assert_let_down(rank.received(3, peer), peer, cause);
             rank.assert_in_step();
         };
+        let overlapping = rank.queue.submit(|h| {
+            let other = Buffer::<i32>::zeroed(1);
+            h.send(&rank.world, h.read(&x), peer);
+            _ = (h.read(&other), h.write(&other));
+        });
+        assert_says(overlapping.wait(), "overlap");
+        check("overlap");
+
         let second_action = rank.queue.submit(|h| {
             h.send(&rank.world, h.read(&x), peer);
             h.host_task((), |()| ());

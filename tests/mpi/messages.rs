@@ -84,6 +84,19 @@ fn waiting_receives_leave_kernels_and_host_tasks_running() {
 }
 
 #[test]
+fn a_backlog_behind_a_receive_does_not_hold_back_the_send_that_it_needs() {
+    const BACKLOG: i32 = 50_000;
+    on_ranks(&[2], |rank| {
+        let x = Buffer::zeroed(1);
+        rank.receive(&x, rank.next());
+        (0..BACKLOG).for_each(|_| _ = rank.queue.parallel_for(1, |h| add(1, h.read_write(&x))));
+        rank.send(&Buffer::from(vec![1]), rank.next());
+        assert_eq!(x.into_vec().unwrap(), [BACKLOG + 1]);
+        rank.queue.wait().unwrap();
+    });
+}
+
+#[test]
 fn tiles_travel_in_row_major_order_and_leave_their_surroundings() {
     on_ranks(&[2], |rank| {
         for rows in [3, 5000] {

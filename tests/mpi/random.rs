@@ -1,10 +1,13 @@
 //! Seeded random programs, with delays and failures, against a sequential model of all the ranks.
 
+use std::ops::Range;
 use std::time::Duration;
 
+use anabranch::Simulator;
+use anabranch::mpi::Communicator;
 use anabranch::prelude::*;
 
-use crate::job::{Rank, add, on_ranks};
+use crate::job::{Rank, add, in_processes, on_ranks};
 
 const PROGRAMS: u64 = 6;
 const COMMANDS: usize = 150;
@@ -13,12 +16,28 @@ const BUFFERS: usize = 4;
 /// The value of every element of each rank's buffers, or `None` for one that holds an error.
 type Model = Vec<[Option<i32>; BUFFERS]>;
 
-#[test]
-fn random_programs_give_the_sequential_result() {
+fn seeds() -> Range<u64> {
     let number = |name| std::env::var(name).ok().map(|value| value.parse::<u64>().unwrap());
     let all = 0..PROGRAMS * number("ANABRANCH_TEST_SCALE").unwrap_or(1);
-    let seeds = number("ANABRANCH_TEST_SEED").map_or(all, |seed| seed..seed + 1);
-    on_ranks(&[2, 3, 4], |rank| seeds.clone().for_each(|seed| run(rank, seed)));
+    number("ANABRANCH_TEST_SEED").map_or(all, |seed| seed..seed + 1)
+}
+
+#[test]
+fn random_programs_give_the_sequential_result() {
+    on_ranks(&[2, 3, 4], |rank| seeds().for_each(|seed| run(rank, seed)));
+}
+
+#[test]
+fn random_programs_give_it_on_devices_too_small_for_their_buffers() {
+    in_processes(&[2], || {
+        for seed in seeds() {
+            let devices = vec![Device::simulated(&Simulator::new(seed)); 2];
+            let builder = Runtime::builder().devices(devices).device_memory_limit(30_000);
+            let runtime = builder.build().unwrap();
+            run(&Rank::with(Communicator::world().unwrap(), runtime.queue()), seed);
+            assert!(seed % 2 == 0 || runtime.counters().evictions > 0);
+        }
+    });
 }
 
 fn run(rank: &Rank, seed: u64) {
