@@ -5,7 +5,7 @@ use anabranch_kernels::linalg::{Scalar, Transpose, gemm};
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
-use crate::{gpu_queue, median_seconds};
+use crate::{RUNS, gpu_queue, median_seconds};
 
 /// The inputs, and so the product, repeat after this many rows and columns.
 const PERIOD: usize = 7;
@@ -15,29 +15,36 @@ fn element(i: usize, j: usize) -> i8 {
 }
 
 pub(crate) fn run() -> Result<()> {
-    println!("| Type | Order | Tile | In memory, TFLOP/s | Four times the budget | Share |");
-    println!("|---|--:|--:|--:|--:|--:|");
+    println!(
+        "| Type | Order | Tile | In memory, TFLOP/s | Four times the budget | Share | Uploads, GB/s |"
+    );
+    println!("|---|--:|--:|--:|--:|--:|--:|");
     row::<f32>(20_480, 4096)?;
-    row::<f32>(18_000, 3000)?;
-    row::<f32>(16_384, 2048)?;
-    row::<f64>(18_432, 3072)
+    row::<f32>(15_000, 3000)?;
+    row::<f32>(12_288, 2048)?;
+    row::<f64>(12_288, 3072)
 }
 
 fn row<T: Scalar + From<i8> + Into<f64>>(order: usize, side: usize) -> Result<()> {
     let budget = 3 * order * order * size_of::<T>() / 4;
     let [inside, outside] = [None, Some(budget)].map(|budget| seconds::<T>(order, side, budget));
-    let [inside, outside] = [inside?, outside?].map(|it| 2e-12 * (order as f64).powi(3) / it);
+    let ((inside, _), (outside, uploaded)) = (inside?, outside?);
+    let uploads = 1e-9 * uploaded as f64 / outside;
+    let [inside, outside] = [inside, outside].map(|it| 2e-12 * (order as f64).powi(3) / it);
     let (name, share) = (std::any::type_name::<T>(), 100.0 * outside / inside);
-    println!("| {name} | {order} | {side} | {inside:.1} | {outside:.1} | {share:.0}% |");
+    println!(
+        "| {name} | {order} | {side} | {inside:.1} | {outside:.1} | {share:.0}% | {uploads:.1} |"
+    );
     Ok(())
 }
 
-/// With a budget, the time includes moving the inputs from the host and the product back.
+/// With a budget, the time includes moving the inputs from the host and the product back. It comes
+/// with the bytes that one run uploads.
 fn seconds<T: Scalar + From<i8> + Into<f64>>(
     order: usize,
     side: usize,
     budget: Option<usize>,
-) -> Result<f64> {
+) -> Result<(f64, u64)> {
     let queue = gpu_queue(budget.unwrap_or(usize::MAX))?;
     let matrix = || match budget {
         Some(_) => Buffer::<T, 2>::pinned(&queue, [order; 2]),
@@ -79,5 +86,5 @@ fn seconds<T: Scalar + From<i8> + Into<f64>>(
     };
     let rows = Vec::from_iter(product.view().rows());
     ensure!(rows.into_par_iter().enumerate().all(is_right), "the product is wrong");
-    Ok(seconds)
+    Ok((seconds, queue.runtime().counters().bytes_uploaded / RUNS as u64))
 }

@@ -27,24 +27,17 @@ enum Pass {
 }
 
 pub(crate) fn run() -> Result<()> {
-    let link = two_way_rate()?;
-    println!("Copying both ways at once, by hand: {:.1} GB/s\n", link / 1e9);
-    println!("| Pass | Budget, MiB | GB/s | Of the link |\n|---|--:|--:|--:|");
-    for (name, pass, mebibytes) in [
-        ("in place", Pass::InPlace, 1024),
-        ("to another buffer", Pass::ToAnother, 1024),
-        ("in place", Pass::InPlace, 100),
-        ("to another buffer", Pass::ToAnother, 300),
-        ("in place, not pinned", Pass::InOrdinaryMemory, 512),
-    ] {
-        let rate = rate(pass, mebibytes << 20)?;
-        println!("| {name} | {mebibytes} | {:.1} | {:.0}% |", rate / 1e9, 100.0 * rate / link);
-    }
-    Ok(())
+    println!("| Pass | Budget, MiB | GB/s | Link, GB/s | Share |\n|---|--:|--:|--:|--:|");
+    row("in place", Pass::InPlace, 1024)?;
+    row("to another buffer", Pass::ToAnother, 1024)?;
+    row("in place", Pass::InPlace, 100)?;
+    row("to another buffer", Pass::ToAnother, 300)?;
+    row("in place, not pinned", Pass::InOrdinaryMemory, 256)
 }
 
-/// The bytes that must go up and down, each second.
-fn rate(pass: Pass, budget: usize) -> Result<f64> {
+/// Rates count the bytes that must go up and down.
+fn row(name: &str, pass: Pass, mebibytes: usize) -> Result<()> {
+    let budget = mebibytes << 20;
     let queue = gpu_queue(budget)?;
     let len = 4 * budget / size_of::<u32>() / if pass == Pass::ToAnother { 2 } else { 1 };
     let buffer = || match pass {
@@ -66,27 +59,35 @@ fn rate(pass: Pass, budget: usize) -> Result<f64> {
     let added = if pass == Pass::ToAnother { 1 } else { RUNS };
     let is_right = |(index, &y): (usize, &u32)| y == (index + added) as u32;
     ensure!(y.host_read()?.par_iter().enumerate().all(is_right), "the pass is wrong");
-    Ok((2 * len * size_of::<u32>()) as f64 / seconds)
+    let rate = 2e-9 * (len * size_of::<u32>()) as f64 / seconds;
+
+    // On the same pages where possible, since their distance from the GPU sets the rate.
+    let pinned = if pass == Pass::InOrdinaryMemory { Buffer::pinned(&queue, len)? } else { x };
+    let (from, to) = match pass {
+        Pass::ToAnother => (pinned, y),
+        _ => (pinned.slice(..len / 2), pinned.slice(len / 2..)),
+    };
+    let link = two_way_rate(&from.host_read()?, &mut to.host_write()?)?;
+    println!("| {name} | {mebibytes} | {rate:.1} | {link:.1} | {:.0}% |", 100.0 * rate / link);
+    Ok(())
 }
 
-fn two_way_rate() -> Result<f64> {
-    const BYTES: usize = 1 << 30;
-    let (queue, context) = (gpu_queue(usize::MAX)?, CudaContext::new(0)?);
+/// In GB/s, of one copy each way at once between pinned slices of one length.
+fn two_way_rate(from: &[u32], to: &mut [u32]) -> Result<f64> {
+    let (bytes, context) = (size_of_val(from), CudaContext::new(0)?);
     let (up, down) = (context.new_stream()?, context.new_stream()?);
-    let (from, to) = (Buffer::<u8>::pinned(&queue, BYTES)?, Buffer::<u8>::pinned(&queue, BYTES)?);
-    let (from, mut to) = (from.host_read()?, to.host_write()?);
-    let memory = up.alloc_zeros::<u8>(2 * BYTES)?;
+    let memory = up.alloc_zeros::<u8>(2 * bytes)?;
     let (address, _in_use) = memory.device_ptr(&up);
     let seconds = median_seconds(
         || Ok(up.synchronize()?),
         || {
             // SAFETY: each half of the allocation is as long as its slice, and both copies are awaited.
             unsafe {
-                memcpy_htod_async(address, &from, up.cu_stream())?;
-                memcpy_dtoh_async(&mut to, address + BYTES as u64, down.cu_stream())?;
+                memcpy_htod_async(address, from, up.cu_stream())?;
+                memcpy_dtoh_async(to, address + bytes as u64, down.cu_stream())?;
             }
             Ok(up.synchronize().and(down.synchronize())?)
         },
     )?;
-    Ok((2 * BYTES) as f64 / seconds)
+    Ok(2e-9 * bytes as f64 / seconds)
 }

@@ -200,6 +200,23 @@ fn a_queue_over_several_goes_on_without_a_device_that_is_lost() {
 }
 
 #[test]
+fn what_only_a_lost_gpu_could_run_fails_and_does_not_go_to_the_cpu() {
+    let simulator = Simulator::new(0);
+    let devices = [Device::cpu(), Device::simulated(&simulator)];
+    let runtime = Runtime::builder().devices(devices).build().unwrap();
+    let (queue, x) = (runtime.queue(), runtime.queue().malloc_device(1).unwrap());
+    let native = || {
+        // SAFETY: it enqueues nothing.
+        queue.submit(|h| drop(unsafe { h.native((), |_, ()| Ok(())) }.on_cpu(|()| Ok(()))))
+    };
+    native().wait().unwrap();
+    simulator.fail(SimulatedCall::Query, 0);
+    assert_fails!(step(&each(&runtime)[1], &x).wait(), ErrorKind::DeviceLost { .. });
+    assert_fails!(native().wait(), ErrorKind::DeviceLost { .. });
+    assert_fails!(queue.memcpy(&Buffer::zeroed(1), &x).wait(), ErrorKind::DeviceLost { .. });
+}
+
+#[test]
 fn a_recording_replays_over_its_devices_and_is_refused_on_others() {
     on_sets(|runtime| {
         let (queue, x) = (runtime.queue(), Buffer::<i32>::zeroed(10));

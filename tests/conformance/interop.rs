@@ -89,8 +89,8 @@ fn a_refused_loan_does_not_keep_waiting_for_memory() {
     Targets::backends().gpus().alone().for_each(|target| {
         let rig = Rig::with(target, Runtime::builder().device_memory_limit(5 * LEN));
         let stream = CudaContext::new(target.ordinal()).unwrap().new_stream().unwrap();
-        let (resident, waiting, (go, dropped)) =
-            (Buffer::zeroed(LEN), Buffer::zeroed(LEN), mpsc::channel());
+        let resident = rig.queue.malloc_device(LEN).unwrap();
+        let (waiting, (go, dropped)) = (Buffer::zeroed(LEN), mpsc::channel());
         let (queue, wanted) = (rig.queue.clone(), waiting.clone());
         rig.fill(&resident, 1);
         rig.queue.submit(|h| {

@@ -46,9 +46,13 @@ struct Base {
     last_use: u64,
 }
 
-struct Listed {
-    map: RegionMap<Option<BackingId>>,
-    count: usize,
+#[derive(Default)]
+enum Listed {
+    #[default]
+    Nothing,
+    Whole(BackingId),
+    /// With their number.
+    Parts(Box<RegionMap<Option<BackingId>>>, usize),
 }
 
 /// The bytes of one device's backings that cannot be evicted.
@@ -61,7 +65,8 @@ pub(crate) struct Levels {
 
 pub(crate) struct Backings {
     all: FxHashMap<BackingId, Backing>,
-    listed: FxHashMap<(BufferId, DeviceId), Listed>,
+    /// By device, then by buffer.
+    listed: Vec<Vec<Listed>>,
     /// By memory, then by buffer.
     bases: Vec<Vec<Base>>,
     shapes: Vec<Shape>,
@@ -84,12 +89,14 @@ fn absent(shape: Shape) -> Base {
 impl Backings {
     pub(crate) fn add_device(&mut self) {
         self.bases.push(self.shapes.iter().copied().map(absent).collect());
+        self.listed.push(self.shapes.iter().map(|_| Listed::Nothing).collect());
         self.levels.push(Levels::default());
     }
 
     pub(super) fn add_buffer(&mut self, buffer: BufferId, shape: Shape, on_host: u64) {
         buffer.store(&mut self.shapes, shape);
         self.bases.iter_mut().for_each(|bases| buffer.store(bases, absent(shape)));
+        self.listed.iter_mut().for_each(|listed| buffer.store(listed, Listed::Nothing));
         self.bases[MemoryId::HOST.index()][buffer.index()].address = on_host;
     }
 
@@ -113,10 +120,10 @@ impl Backings {
     }
 
     pub(crate) fn has_any(&self, buffer: BufferId, device: DeviceId) -> bool {
-        self.listed.contains_key(&(buffer, device))
+        !matches!(self.listed[device.index()][buffer.index()], Listed::Nothing)
     }
 
-    /// The listed backings that overlap a region.
+    /// The listed backings that overlap a region, which must not be empty.
     pub(crate) fn within(
         &self,
         buffer: BufferId,
@@ -124,11 +131,15 @@ impl Backings {
         part: Option<&Region>,
     ) -> BackingIds {
         let mut found = BackingIds::new();
-        if let Some(Listed { map, .. }) = self.listed.get(&(buffer, device)) {
-            map.visit(part, |_, id| found.extend(*id));
+        match &self.listed[device.index()][buffer.index()] {
+            Listed::Nothing => {}
+            Listed::Whole(id) => found.push(*id),
+            Listed::Parts(map, _) => {
+                map.visit(part, |_, id| found.extend(*id));
+                found.sort_unstable();
+                found.dedup();
+            }
         }
-        found.sort_unstable();
-        found.dedup();
         found
     }
 
@@ -164,28 +175,23 @@ impl Backings {
         base.last_use = now;
         match access.part {
             None => base.address,
-            Some(_) => self.locate(access, memory).0.address,
+            Some(_) => self.span(access, memory).address,
         }
     }
 
-    /// Where an access is, in a memory that has room for it, and in which backing unless its buffer
-    /// is whole there.
-    fn locate(&self, access: &Access, memory: MemoryId) -> (Span, Option<BackingId>) {
+    /// Where an access is, in a memory that has room for it.
+    pub(crate) fn span(&self, access: &Access, memory: MemoryId) -> Span {
         let region = self.region(access);
         if region.is_empty() {
-            return (Span::new(DANGLING, [0; 3], &region), None);
+            return Span::new(DANGLING, [0; 3], &region);
         }
         match (self.bases[memory.index()][access.buffer.index()].address, memory.device()) {
             (0, Some(device)) => {
                 let id = self.within(access.buffer, device, Some(&region))[0];
-                (self[id].span.part(&self[id].region, &region), Some(id))
+                self[id].span.part(&self[id].region, &region)
             }
-            (base, _) => (Span::new(base, self.shape(access.buffer), &region), None),
+            (base, _) => Span::new(base, self.shape(access.buffer), &region),
         }
-    }
-
-    pub(crate) fn span(&self, access: &Access, memory: MemoryId) -> Span {
-        self.locate(access, memory).0
     }
 
     /// Keeps the memory of an access from being reused until [`let_go`](Self::let_go).
@@ -237,14 +243,17 @@ impl Backings {
     ) -> BackingId {
         let (id, shape) = (BackingId(self.next_id), self.shape(buffer));
         self.next_id += 1;
-        let listed = self
-            .listed
-            .entry((buffer, device))
-            .or_insert_with(|| Listed { map: RegionMap::new(shape, None), count: 0 });
-        listed.map.assign(Some(&region), Some(id));
-        listed.count += 1;
+        let listed = &mut self.listed[device.index()][buffer.index()];
         if region == Region::whole(shape) {
+            *listed = Listed::Whole(id);
             self.bases[MemoryId::of(device).index()][buffer.index()].address = span.address;
+        } else {
+            let (mut map, count) = match std::mem::take(listed) {
+                Listed::Parts(map, count) => (map, count),
+                _ => (Box::new(RegionMap::new(shape, None)), 0),
+            };
+            map.assign(Some(&region), Some(id));
+            *listed = Listed::Parts(map, count + 1);
         }
         let is_packed = [span.plane_pitch, span.row_pitch] != [shape[1] * shape[2], shape[2]];
         let (is_listed, users, holds, last_use) = (true, 0, 0, 0);
@@ -274,13 +283,15 @@ impl Backings {
         levels.leaving += bytes;
         levels.held -= bytes * usize::from(was_held);
         self.bases[MemoryId::of(device).index()][buffer.index()] = absent(self.shape(buffer));
-        let Listed { map, count } = self.listed.get_mut(&(buffer, device)).expect("it was listed");
-        *count -= 1;
-        map.assign(Some(&region), None);
-        if *count == 0 {
-            self.listed.remove(&(buffer, device));
-        } else if map.wants_compaction() {
-            map.compact(|_| 0);
+        match &mut self.listed[device.index()][buffer.index()] {
+            Listed::Parts(map, count @ 2..) => {
+                *count -= 1;
+                map.assign(Some(&region), None);
+                if map.wants_compaction() {
+                    map.compact(|_| 0);
+                }
+            }
+            last => *last = Listed::Nothing,
         }
     }
 

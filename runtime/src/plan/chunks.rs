@@ -37,7 +37,6 @@ impl Planner {
         accesses: &[Access],
         Target { devices, memory, room }: Target,
     ) -> Option<usize> {
-        launch.bindings.iter().find(|binding| binding.own)?;
         let (mut own_bytes, mut shared_bytes, mut widest) = (0, 0, 0);
         for (index, access) in accesses.iter().enumerate() {
             let bytes = self.backings.region(access).bytes();

@@ -19,6 +19,8 @@ const CPU_SLOWDOWN: Nanos = 20;
 pub(crate) struct Candidate {
     pub(crate) device: DeviceId,
     pub(crate) memory: MemoryId,
+    /// Equal for devices of one make.
+    pub(crate) model: usize,
     /// The time that its unfinished work is expected to take.
     pub(crate) load: Nanos,
     /// How long tasks like this one have taken there.
@@ -55,8 +57,11 @@ impl Planner {
         let scored = among.iter().map(|candidate| {
             let moving: Nanos =
                 accesses.iter().map(|it| self.move_cost(it, candidate.memory)).sum();
-            let duration = candidate.timed.unwrap_or(on_gpu * candidate.slowdown()).max(1);
-            let (device, is_untimed) = (candidate.device, candidate.timed.is_none());
+            // Other work on a device only ever adds time, so the least is the truest.
+            let alike = among.iter().filter(|other| other.model == candidate.model);
+            let timed = alike.filter_map(|other| other.timed).min();
+            let duration = timed.unwrap_or(on_gpu * candidate.slowdown()).max(1);
+            let (device, is_untimed) = (candidate.device, timed.is_none());
             let end = candidate.load.max(ready) + moving + duration;
             ((end, candidate.load), Placement { device, duration, is_untimed })
         });

@@ -33,7 +33,11 @@ impl Want {
     }
 
     pub(crate) fn bytes(&self) -> usize {
-        self.span_at(0).end() as usize
+        if self.is_whole() { self.region.bytes() } else { self.span_at(0).end() as usize }
+    }
+
+    pub(crate) fn is_whole(&self) -> bool {
+        self.region == Region::whole(self.shape)
     }
 
     pub(crate) fn whole(self) -> Self {
@@ -80,6 +84,9 @@ impl Backings {
     /// Widens wants to their whole buffers, which later tasks then find in place, as far as that
     /// pushes out nothing much. `room` is what is free or about to be.
     pub(crate) fn widen(&self, device: DeviceId, wants: &mut Wants, room: usize, budget: usize) {
+        if wants.iter().all(Want::is_whole) {
+            return;
+        }
         let is_fresh = |want: &Want| !self.has_any(want.buffer, device);
         let total = |wants: &Wants| wants.iter().map(Want::bytes).fold(0, usize::saturating_add);
         let widened = |wants: &Wants, is_chosen: &dyn Fn(&Want) -> bool| {

@@ -227,10 +227,9 @@ impl Device {
         self.lost.as_ref().or(unloaded).map_or(Ok(()), Err)
     }
 
-    /// Like [`check`](Self::check), for a kernel that it may never have been given.
-    pub(super) fn can_run(&self, kernel: Option<KernelId>) -> bool {
-        let has = |kernel: KernelId| self.own_ids.get(kernel.index()).is_some_and(Option::is_some);
-        kernel.is_none_or(has) && self.check(kernel).is_ok()
+    /// Whether it has been given this kernel, if any. No other may be named to it.
+    pub(super) fn knows(&self, kernel: Option<KernelId>) -> bool {
+        kernel.is_none_or(|kernel| self.own_ids.get(kernel.index()).is_some_and(Option::is_some))
     }
 
     /// The launch as the back end knows it.

@@ -115,7 +115,9 @@ impl Engine {
             Space::Device => MemoryId::of(DeviceId(self.sites.len() as u8)),
         };
         self.planner.backings.add_device();
-        self.sites.push(Site::new(device, memory, memory_limit));
+        let is_unlike = |site: &&Site| site.device.backend.properties().info.name != new.info.name;
+        let model = self.sites.iter().take_while(is_unlike).count();
+        self.sites.push(Site::new(device, memory, model, memory_limit));
     }
 
     #[inline(always)]

@@ -191,7 +191,7 @@ impl Engine {
         for (want, block) in wants.iter().zip(blocks) {
             let place = (want.region, want.span_at(block.address));
             backings.add((want.buffer, device), place, Some(block));
-            if want.region != want.whole().region {
+            if !want.is_whole() {
                 shared.signals.crowded.store(true, Ordering::Relaxed);
             }
         }

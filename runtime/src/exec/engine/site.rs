@@ -52,6 +52,8 @@ pub(super) struct Site {
     pub(super) device: Device,
     /// Where its kernels find their data.
     pub(super) memory: MemoryId,
+    /// The index of the first device that has its name.
+    pub(super) model: usize,
     pub(super) pool: Pool,
     pub(super) pinned: Pool,
     /// For its memory.
@@ -63,10 +65,11 @@ pub(super) struct Site {
 }
 
 impl Site {
-    pub(super) fn new(device: Device, memory: MemoryId, memory_limit: usize) -> Self {
+    pub(super) fn new(device: Device, memory: MemoryId, model: usize, memory_limit: usize) -> Self {
         Self {
             device,
             memory,
+            model,
             pool: Pool::new(Space::Device, memory_limit),
             pinned: Pool::new(Space::Host, usize::MAX),
             line: Line::default(),

@@ -39,6 +39,9 @@ impl Engine {
         let (Action::Launch(launch), false) = (&work.action, id.is_inserted()) else {
             return false;
         };
+        if !launch.bindings.iter().any(|binding| binding.own) {
+            return false;
+        }
         let devices = self.nodes[id].devices;
         let room = devices.iter().map(|device| self.room_on(device)).min().unwrap_or(0);
         let site = &mut self.sites[devices.first().index()];
@@ -72,10 +75,11 @@ impl Engine {
         let regions = node.header.accesses.iter().map(|it| self.planner.backings.region(it));
         let bytes = regions.map(|region| region.bytes()).fold(0, usize::saturating_add);
         let devices = offered
-            .preferring(|device| self.sites[device.index()].device.can_run(action.kernel()))
+            .preferring(|device| self.sites[device.index()].device.knows(action.kernel()))
             .preferring(|device| {
                 action.route().is_none() || self.sites[device.index()].memory != MemoryId::HOST
             })
+            .preferring(|device| self.sites[device.index()].device.check(action.kernel()).is_ok())
             .preferring(|device| bytes <= self.room_on(device));
         let candidates = devices.iter().map(|device| {
             let site = &mut self.sites[device.index()];
@@ -83,7 +87,7 @@ impl Engine {
                 Action::Launch(launch) => site.device.estimate(launch),
                 _ => Some(0),
             };
-            Candidate { device, memory: site.memory, load: site.load, timed }
+            Candidate { device, memory: site.memory, model: site.model, load: site.load, timed }
         });
         let candidates: SmallVec<[_; 9]> = candidates.collect();
         let ends = deps.iter().filter_map(|&dep| self.nodes.get(dep)?.bound.as_ref()?.placed);
