@@ -189,12 +189,13 @@ fn an_error_reaches_dependants_on_other_devices() {
 fn a_queue_over_several_goes_on_without_a_device_that_is_lost() {
     let simulator = Simulator::new(0);
     let runtime = simulated(&simulator, 2);
+    let x = Buffer::from(vec![1; 4 << 20]);
+    each(&runtime)[0].prefetch(&x).wait().unwrap();
     simulator.fail(SimulatedCall::Query, 0);
     assert_fails!(
         step(&each(&runtime)[0], &Buffer::zeroed(1)).wait(),
         ErrorKind::DeviceLost { .. }
     );
-    let x = Buffer::from(vec![1; 4 << 20]);
     step(&runtime.queue(), &x);
     assert_all(&x, 3);
 }

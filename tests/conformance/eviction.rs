@@ -5,6 +5,7 @@ use anabranch::{SimulatedCall, scope};
 use anabranch_kernels::linalg::{Transpose, gemm};
 
 use crate::support::foreign::{Layout, blend_kernel};
+use crate::support::kernels::{add_element, affine};
 use crate::support::{Gate, Rig, Targets, assert_all, assert_fails, assert_mentions, read};
 
 const LIMIT: usize = 4 << 20;
@@ -65,6 +66,34 @@ fn one_launch_may_be_larger_than_the_device() {
         rig.add_element(&Buffer::from(vec![0, 5]), 1, &y);
         assert!(read(&y).into_iter().eq((0..len as i32).map(|index| 2 * index + 7)));
         assert_eq!(rig.counters().chunked_launches, 3);
+    });
+}
+
+#[test]
+fn a_launch_that_writes_a_token_is_cut_too() {
+    with_limit(Targets::backends(), |rig| {
+        let (x, token) = (ones(LIMIT), Token::new());
+        rig.queue.submit(|h| {
+            h.write(&token);
+            h.parallel_for(LIMIT, affine(1, 1, h.write(&x)));
+        });
+        assert_all(&x, 2);
+    });
+}
+
+#[test]
+fn a_task_gives_up_its_own_whole_buffer_to_fit_its_other_ranges() {
+    with_limit(Targets::all(), |rig| {
+        let (table, sum) = (ones(7 * QUARTER / 2), ones(QUARTER));
+        rig.add(1, &table);
+        let (small, part) = (ones(1), table.slice(..10));
+        rig.add(1, &small);
+        rig.queue.submit(|h| {
+            h.read(&small);
+            h.parallel_for(QUARTER, add_element(3, h.read(&part), h.write(&sum)));
+        });
+        assert_all(&sum, 3);
+        assert_all(&table, 2);
     });
 }
 
@@ -241,6 +270,35 @@ fn a_task_that_can_never_fit_says_so_with_the_sizes_and_loses_nothing() {
         sum.clear_error().unwrap();
         rig.add_element(&table.slice(..LIMIT / 5), 0, &sum);
         [(&table, 2), (&sum, 3), (&bystander, 2)].map(|(buffer, value)| assert_all(buffer, value));
+    });
+}
+
+#[test]
+fn a_launch_whose_chunks_cannot_fit_loses_nothing() {
+    with_limit(Targets::all(), |rig| {
+        // The table leaves room for a chunk, but not once it has been rounded up to a block.
+        let (table, sum) = (ones(LIMIT / 4 - 20_000), ones(100_000));
+        assert_fails!(rig.add_element(&table, 0, &sum).wait(), ErrorKind::OutOfMemory { .. });
+        sum.clear_error().unwrap();
+        assert_all(&sum, 1);
+    });
+}
+
+#[test]
+fn a_host_task_may_wait_for_work_that_waits_for_memory() {
+    with_limit(Targets::backends(), |rig| {
+        let (queue, x, dropped) = (rig.queue.clone(), ones(4 * LIMIT), ones(10));
+        let inner = x.clone();
+        rig.queue.submit(|h| {
+            h.host_task(h.read(&dropped), move |_| {
+                let launch =
+                    |h: &Handler| h.parallel_for(inner.len(), affine(1, 1, h.write(&inner)));
+                queue.submit(launch).wait().unwrap();
+            });
+        });
+        drop(dropped);
+        rig.queue.wait().unwrap();
+        assert_all(&x, 2);
     });
 }
 

@@ -45,7 +45,8 @@ impl Planner {
                 true if uses(launch, index).all(|binding| binding.own) => {
                     (own_bytes, widest) = (own_bytes + bytes, widest.max(bytes))
                 }
-                false if !access.mode.writes() => shared_bytes += bytes,
+                // A token has no bytes to write.
+                false if !access.mode.writes() || bytes == 0 => shared_bytes += bytes,
                 _ => return None,
             }
         }

@@ -65,7 +65,7 @@ impl Planner {
         let (source, into, mut boxes) =
             (&accesses[route.source], route.into, StaleBoxes::default());
         self.buffers[source.buffer.index()].replicas.visit(source.part(), |region, replicas| {
-            let from = if replicas.is_in(into) { into } else { replicas.source() };
+            let from = if replicas.is_in(into) { into } else { replicas.source(self.lost) };
             deps.extend(replicas.inserted_producer(from).filter(|node| deps.last() != Some(node)));
             let is_zeroed = replicas.pristine && into != MemoryId::HOST;
             boxes.add(region, (!is_zeroed).then_some(from), None);

@@ -17,7 +17,7 @@ mod replicas;
 mod stale;
 mod wants;
 
-pub(crate) use backings::{BackingId, BackingIds, Backings};
+pub(crate) use backings::{BackingId, BackingIds, Backings, Levels};
 pub(crate) use chunks::Target;
 pub(crate) use evict::Shortage;
 pub(crate) use placement::{Candidate, Placement};
@@ -28,7 +28,8 @@ use stale::StaleBoxes;
 pub(crate) use wants::{Want, Wants, join_overlapping};
 
 use crate::ir::{
-    Access, Accesses, Action, BufferId, Deps, Launch, MemoryId, Mode, NodeId, Route, Work,
+    Access, Accesses, Action, BufferId, Deps, DeviceSet, Launch, MemoryId, Mode, NodeId, Route,
+    Work,
 };
 use crate::kernel::Binding;
 use crate::kernel::abi::TAG;
@@ -69,6 +70,8 @@ pub(crate) struct Inserted {
 pub(crate) struct Planner {
     buffers: Vec<BufferState>,
     pub(crate) backings: Backings,
+    /// The devices that can no longer be copied from.
+    pub(crate) lost: DeviceSet,
     inserted_count: u64,
     /// The output, in an order that respects its edges.
     pub(crate) inserted: Vec<Inserted>,
@@ -248,7 +251,7 @@ impl Planner {
             if replicas.is_in(into) {
                 return deps.extend(replicas.inserted_producer(into));
             }
-            let from = (!replicas.pristine).then(|| replicas.source());
+            let from = (!replicas.pristine).then(|| replicas.source(self.lost));
             stale.add(region, from, from.and_then(|from| replicas.producer(from)));
         });
         // A whole copy that has finished is worth forgetting at once, for the quick path.

@@ -1,6 +1,6 @@
 //! Which memories hold one box of a buffer, and from when.
 
-use crate::ir::{MemoryId, NodeId};
+use crate::ir::{DeviceSet, MemoryId, NodeId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Replicas {
@@ -55,13 +55,15 @@ impl Replicas {
         self.is_in(memory) && self.inserted_producer(memory).is_none()
     }
 
-    /// The holder to copy from: one that waits for no other copy, and a peer rather than the host.
-    pub(super) fn source(&self) -> MemoryId {
+    /// The holder to copy from: one that is not lost, nor waits for another copy, and a peer rather
+    /// than the host.
+    pub(super) fn source(&self, lost: DeviceSet) -> MemoryId {
         let holders = (0..u16::BITS as usize).map(MemoryId::from_index);
         let is_arriving = |memory| self.arriving.iter().any(|&(into, _)| into == memory);
+        let is_lost = |memory: MemoryId| memory.device().is_some_and(|it| lost.contains(it));
         holders
             .filter(|&memory| self.is_in(memory))
-            .min_by_key(|&memory| (is_arriving(memory), memory == MemoryId::HOST))
+            .min_by_key(|&memory| (is_lost(memory), is_arriving(memory), memory == MemoryId::HOST))
             .expect("every box has a holder")
     }
 

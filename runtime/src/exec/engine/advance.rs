@@ -85,8 +85,8 @@ impl Engine {
                 self.begin_release(id);
                 return Some(Step::Start);
             }
-            // A launch that was cut, whose chunks have all been planned.
-            Action::Join if self.nodes[id].touched == Touched::Everything => {
+            // Its chunks have all been planned.
+            Action::Join if self.nodes[id].is_cut => {
                 self.set_stage(id, Stage::Planned);
                 return Some(Step::Start);
             }
@@ -118,6 +118,9 @@ impl Engine {
         node.touched = if is_lent { Touched::Discards } else { Touched::Everything };
         node.is_host_task = matches!(work.action, Action::HostTask(_));
         self.host_tasks += usize::from(node.is_host_task);
+        if let Owner::Task(whole) = node.header.owner {
+            self.nodes[whole].touched = Touched::Everything;
+        }
         if !is_lent {
             self.set_stage(id, Stage::Planned);
         }

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::Engine;
 use super::nodes::Touched;
 use crate::error::Error;
-use crate::ir::{Action, MemoryId, NodeId};
+use crate::ir::{Access, Action, MemoryId, NodeId};
 
 pub(super) struct Fill {
     /// `None` for a zeroing, which is in the memory of its node's device.
@@ -65,13 +65,8 @@ impl Engine {
         }
         // A launch whose chunk wrote the lost data must not heal it when its other chunks end.
         let joins = self.nodes.iter().filter(|(_, node)| {
-            node.parked.as_ref().is_some_and(|parked| matches!(parked.work.action, Action::Join))
-                && node.touched == Touched::Everything
-                && node
-                    .header
-                    .accesses
-                    .iter()
-                    .any(|it| it.buffer == access.buffer && it.mode.writes())
+            let writes_it = |it: &Access| it.buffer == access.buffer && it.mode.writes();
+            node.is_cut && node.header.accesses.iter().any(writes_it)
         });
         for join in Vec::from_iter(joins.map(|(join, _)| join)) {
             self.nodes[join].failure.get_or_insert_with(|| error.clone());

@@ -38,7 +38,8 @@ impl Engine {
                 open.extend(self.commands_before(id, fence.queue()));
             }
             // Any host task may be the one that lets a dropped buffer go.
-            if self.awaits_memory(id) && !std::mem::replace(&mut counted_host_tasks, true) {
+            if self.awaits_host_for_memory(id) && !std::mem::replace(&mut counted_host_tasks, true)
+            {
                 open.extend(
                     self.nodes.iter().filter(|(_, node)| node.is_host_task).map(|(id, _)| id),
                 );

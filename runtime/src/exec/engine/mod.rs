@@ -244,6 +244,9 @@ impl Engine {
         let mut finished = std::mem::take(&mut self.finished);
         for site in 0..self.sites.len() {
             self.sites[site].device.poll(&mut finished);
+            if self.sites[site].device.check(None).is_err() {
+                self.planner.lost = self.planner.lost.with(DeviceId(site as u8).into());
+            }
             for (id, failure) in finished.drain(..) {
                 self.finish_on_device(shared, site, id, failure);
             }

@@ -71,6 +71,8 @@ pub(super) struct Node {
     /// Its memory, unless it passed every gate at once or needs none.
     pub(super) bound: Option<Box<Bound>>,
     pub(super) is_host_task: bool,
+    /// A launch that has become a join of its chunks.
+    pub(super) is_cut: bool,
     /// Nodes that are parked on this one.
     pub(super) waiters: SmallVec<[NodeId; 2]>,
     pub(super) parked: Option<Box<Parked>>,
@@ -119,6 +121,7 @@ impl Nodes {
             devices,
             bound: None,
             is_host_task: false,
+            is_cut: false,
             waiters: SmallVec::new(),
             parked: None,
             failure: None,

@@ -15,7 +15,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::exec::Shared;
 use crate::exec::pool::rounded;
 use crate::ir::{Access, Action, Block, DeviceId, MemoryId, NodeId, Space, Work};
-use crate::plan::{BackingId, Shortage, Want, Wants, join_overlapping};
+use crate::plan::{BackingId, Levels, Shortage, Want, Wants, join_overlapping};
 
 /// With this much about to come back, a task waits for it rather than grow the pool.
 const RUN_AHEAD_BYTES: usize = 256 << 20;
@@ -45,8 +45,7 @@ impl Engine {
         let action = &work.action;
         let (device, turn) = (self.nodes[id].devices.first(), self.nodes[id].turn(id));
         self.sites[device.index()].device.check(action.kernel()).map_err(Clone::clone)?;
-        let wants = self.wants(id, action);
-        let is_ready = wants.is_empty() || self.find_room(shared, (device, turn), &wants)?;
+        let is_ready = self.find_room(shared, (device, turn), action)?;
         let line = &mut self.sites[device.index()].line;
         match is_ready {
             true => _ = line.leave(turn, &mut self.woken),
@@ -89,11 +88,12 @@ impl Engine {
         &mut self,
         shared: &Arc<Shared>,
         (device, turn): (DeviceId, Turn),
-        wants: &[Want],
+        action: &Action,
     ) -> Result<bool> {
         // When all else has failed, the task takes only what it must, and may take the headroom.
         let mut is_frugal = false;
         loop {
+            let wants = &self.wants(turn.1, action);
             let (mut missing, in_the_way) = self.planner.backings.unserved(device, wants);
             if missing.is_empty() {
                 return Ok(true);
@@ -105,6 +105,7 @@ impl Engine {
                 return Err(self.cannot_fit(device, turn.1, wants));
             }
             let is_behind = self.sites[device.index()].line.is_ahead_of(turn);
+            self.sites[device.index()].awaits_host &= is_behind;
             let is_small = total_bytes(&missing) < SMALL_BYTES.min(budget / 256);
             if is_behind && !(is_small && in_the_way.is_empty()) {
                 return Ok(false);
@@ -114,7 +115,7 @@ impl Engine {
                 continue;
             }
 
-            let leaving = self.planner.backings.levels(device).leaving;
+            let Levels { leaving, held } = self.planner.backings.levels(device);
             let room = budget.saturating_sub(in_use - leaving);
             if !is_frugal {
                 self.planner.backings.widen(device, &mut missing, room, budget);
@@ -138,7 +139,11 @@ impl Engine {
             let own = Vec::from_iter(self.planner.backings.evictable(device).map(|(id, _)| id));
             match own.is_empty() {
                 false => self.evict(shared, &own),
-                true if self.buffers.releases > 0 && self.host_tasks > 0 => return Ok(false),
+                // A dropped allocation, which cannot be evicted, may wait for a host task.
+                true if self.buffers.releases > 0 && self.host_tasks > 0 && held > 0 => {
+                    self.sites[device.index()].awaits_host = true;
+                    return Ok(false);
+                }
                 true => return Err(self.cannot_fit(device, turn.1, wants)),
             }
         }
@@ -245,9 +250,11 @@ impl Engine {
         self.sites.iter().for_each(|site| site.line.wake_first(&mut self.woken));
     }
 
-    pub(super) fn awaits_memory(&self, id: NodeId) -> bool {
-        let node = &self.nodes[id];
-        self.sites[node.devices.first().index()].line.has(node.turn(id))
+    /// Whether a node waits for memory that only the end of a host task can free.
+    pub(super) fn awaits_host_for_memory(&self, id: NodeId) -> bool {
+        let turn = self.nodes[id].turn(id);
+        let mut stuck = self.sites.iter().filter(|site| site.awaits_host);
+        stuck.any(|site| site.line.has(turn) || (self.unplaced.has(turn) && !site.line.is_empty()))
     }
 
     /// For a node that will not be planned after all. Returns whether it was in a line.

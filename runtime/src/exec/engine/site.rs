@@ -39,6 +39,10 @@ impl Line {
         self.0.first().is_some_and(|&first| first < turn)
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(super) fn has(&self, turn: Turn) -> bool {
         self.0.contains(&turn)
     }
@@ -58,6 +62,8 @@ pub(super) struct Site {
     pub(super) pinned: Pool,
     /// For its memory.
     pub(super) line: Line,
+    /// The first in that line has nothing left to evict or to wait for but host tasks.
+    pub(super) awaits_host: bool,
     /// The time that the unfinished tasks placed on it are expected to take.
     pub(super) load: Nanos,
     /// How many of those are guesses.
@@ -73,6 +79,7 @@ impl Site {
             pool: Pool::new(Space::Device, memory_limit),
             pinned: Pool::new(Space::Host, usize::MAX),
             line: Line::default(),
+            awaits_host: false,
             load: 0,
             untimed: 0,
         }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::Engine;
-use super::nodes::Touched;
 use crate::exec::Shared;
 use crate::ir::{Action, DeviceId, MemoryId, NodeId, Space, Work};
 use crate::lower::Nanos;
@@ -53,7 +52,7 @@ impl Engine {
         site.device.counters.chunked_launches += 1;
         let deps = self.planner.cut(launch, accesses, &work.deps, length);
         *work = Work { deps, action: Action::Join };
-        self.nodes[id].touched = Touched::Everything;
+        self.nodes[id].is_cut = true;
         self.leave_lines(id);
         self.admit_inserted(shared, Some(id));
         shared.recorder.planned(id, work);
