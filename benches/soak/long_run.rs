@@ -143,8 +143,7 @@ const MEASURES: [(&str, f64, f64); 4] = [
 ];
 
 /// Says whether all was flat.
-pub(crate) fn run(tasks: u64, threads: u64) -> Result<bool> {
-    let runtime = Runtime::builder().build()?;
+pub(crate) fn run(runtime: &Runtime, tasks: u64, threads: u64) -> Result<bool> {
     let (constant, mut count) =
         (Slot::holding(Line { first: 1, slope: 3 }), Slot::zeros(Buffer::zeroed(LEN)));
     let submitter = |seed| Submitter::new(runtime.queue(), seed, &constant, &count);
@@ -154,7 +153,7 @@ pub(crate) fn run(tasks: u64, threads: u64) -> Result<bool> {
     println!("|---{}|", "|--:".repeat(MEASURES.len()));
     let mut tenths = Vec::new();
     for tenth in 1..=10 {
-        let figures = run_tenth(&runtime, &mut submitters, tasks.div_ceil(10 * threads))?;
+        let figures = run_tenth(runtime, &mut submitters, tasks.div_ceil(10 * threads))?;
         println!("| {tenth} | {} |", figures.map(|figure| format!("{figure:.2}")).join(" | "));
         tenths.push(figures);
     }

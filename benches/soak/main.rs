@@ -23,6 +23,9 @@ struct Options {
     /// Threads that submit them
     #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u64).range(1..=1024))]
     threads: u64,
+    /// The device memory that they may use, so that data is evicted
+    #[arg(long, value_name = "BYTES")]
+    device_memory: Option<usize>,
     /// The smaller size of each program that is timed at two sizes; 0 leaves them out
     #[arg(long, default_value_t = 10_000)]
     size: usize,
@@ -49,7 +52,9 @@ fn main() -> Result<ExitCode> {
     }
     let mut is_flat = true;
     if options.tasks > 0 {
-        is_flat &= long_run::run(options.tasks, options.threads)?;
+        let builder = Runtime::builder();
+        let builder = builder.device_memory_limit(options.device_memory.unwrap_or(usize::MAX));
+        is_flat &= long_run::run(&builder.build()?, options.tasks, options.threads)?;
     }
     if options.size > 0 {
         is_flat &= scaling::run(options.size, &options.only)?;

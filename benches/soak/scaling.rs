@@ -15,11 +15,13 @@ const RUNS: usize = 3;
 type Program = fn(&Bench, usize) -> Result<()>;
 
 /// Each with what its size is divided by, since some things are usually fewer.
-const PROGRAMS: [(&str, usize, Program); 13] = [
+const PROGRAMS: [(&str, usize, Program); 15] = [
     ("buffers", 1, buffers),
     ("sub-ranges", 1, sub_ranges),
     ("tiles of a matrix", 1, tiles),
     ("overlapping sub-ranges", 1, windows),
+    ("sub-ranges, then 20 readers of all", 1, gathers),
+    ("buffers, of which half fit the device", 10, evictions),
     ("blocked readers, then a writer", 1, readers),
     ("blocked tasks in a chain", 1, chain),
     ("blocked host tasks", 10, host_tasks),
@@ -56,6 +58,11 @@ pub(crate) fn run(size: usize, only: &str) -> Result<bool> {
     }
     println!();
     Ok(all_are_flat)
+}
+
+#[kernel]
+fn increment(x: &mut u32) {
+    *x += 1;
 }
 
 struct Bench {
@@ -118,6 +125,26 @@ fn windows(bench: &Bench, size: usize) -> Result<()> {
     let x = Buffer::zeroed(size + 7);
     shuffled(size).into_iter().for_each(|at| _ = bench.queue.fill(&x.slice(at..at + 8), 7));
     check(&x, 7)
+}
+
+fn gathers(bench: &Bench, size: usize) -> Result<()> {
+    let ((zero, gate), x) = (bench.blocked(), Buffer::zeroed(size));
+    (0..size).for_each(|at| _ = bench.add(&zero, &x.slice(at..=at)));
+    let copies = [size; 20].map(Buffer::zeroed);
+    copies.iter().for_each(|copy| _ = bench.queue.copy(&x, copy));
+    drop(gate);
+    copies.iter().try_for_each(|copy| check(copy, 1))
+}
+
+fn evictions(_: &Bench, size: usize) -> Result<()> {
+    const BYTES: usize = 4096;
+    let runtime = Runtime::builder().device_memory_limit(BYTES * (size / 2).max(4)).build()?;
+    let (queue, all) =
+        (runtime.queue(), Vec::from_iter((0..size).map(|_| Buffer::zeroed(BYTES / 4))));
+    for x in all.iter().chain(&all) {
+        queue.submit(|h| h.parallel_for(x.len(), increment(h.read_write(x))));
+    }
+    all.iter().try_for_each(|x| check(x, 2))
 }
 
 fn readers(bench: &Bench, size: usize) -> Result<()> {

@@ -31,8 +31,13 @@ struct Counter {
 
 impl Counter {
     fn new() -> Self {
+        Self::with(1, usize::MAX)
+    }
+
+    fn with(devices: usize, memory_limit: usize) -> Self {
         let simulator = Simulator::new(thread_rng().r#gen());
-        let builder = Runtime::builder().device(Device::simulated(&simulator));
+        let builder = Runtime::builder().devices(vec![Device::simulated(&simulator); devices]);
+        let builder = builder.device_memory_limit(memory_limit);
         let queue = builder.schedule(Schedule::Auto).build().unwrap().queue();
         Self { queue, value: Buffer::zeroed(1), simulator }
     }
@@ -401,5 +406,21 @@ fn submitters_that_dropped_buffers_hold_back_go_on() {
         drop(stall);
         threads.into_iter().chain([submitter]).for_each(|thread| thread.join().unwrap());
         counter.watch_launches(MANY / 2 + 2);
+    });
+}
+
+#[test]
+fn tasks_that_wait_for_memory_or_a_device_go_on_with_no_further_call() {
+    check(|| {
+        // Each device has room for two numbers.
+        let counter = Counter::with(thread_rng().gen_range(1..=2), 512);
+        let take_turns = |counter: &Counter| {
+            let both = [counter.sibling(), counter.sibling()];
+            both.iter().chain(&both).for_each(|it| _ = it.increment());
+            assert_eq!(both.map(|it| it.listen().recv()), [Ok(2); 2]);
+        };
+        let other = counter.in_thread(take_turns);
+        take_turns(&counter);
+        other.join().unwrap();
     });
 }
