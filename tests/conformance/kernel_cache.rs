@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::thread;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use anabranch::prelude::*;
 
@@ -78,5 +78,22 @@ fn a_cache_that_cannot_be_written_is_done_without() {
         let file = folder.join("not a folder");
         fs::write(&file, "").unwrap();
         assert_eq!(child_with(&file).exits_with(0), "");
+    });
+}
+
+#[test]
+fn the_oldest_entries_go_once_the_cache_is_full_and_other_files_stay() {
+    with_folder(|cache| {
+        let entry = |digit: &str| format!("{}.cubin", digit.repeat(64));
+        let oldest_first = ["own.cubin".into(), entry("c"), entry("a"), entry("b")];
+        for (second, name) in (0..).zip(&oldest_first) {
+            // It has no blocks on the disk.
+            let file = fs::File::create(cache.join(name)).unwrap();
+            file.set_len(100 << 20).unwrap();
+            file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(second)).unwrap();
+        }
+        child_with(cache).exits_with(0);
+        assert_eq!(oldest_first.map(|name| cache.join(name).exists()), [true, false, true, true]);
+        assert_eq!(fs::read_dir(cache).unwrap().count(), 4);
     });
 }

@@ -1,6 +1,6 @@
 //! Each way in which CUDA can be missing has an error of its own that says what to do.
 //!
-//! A small library stands in for the driver and NVRTC, so that any machine can be made to lack them.
+//! A small library stands in for the driver and NVRTC, so this needs no GPU, and can make them old.
 
 use std::path::Path;
 use std::process::Command;

@@ -5,7 +5,9 @@ use std::sync::mpsc;
 use anabranch::prelude::*;
 
 use crate::support::kernels::affine;
-use crate::support::{Gate, Targets, assert_all, assert_fails, assert_mentions, cpu_queue};
+use crate::support::{
+    Gate, Targets, assert_all, assert_fails, assert_mentions, cpu_queue, eventually,
+};
 
 #[test]
 fn a_command_may_have_1024_accessors() {
@@ -59,6 +61,7 @@ fn the_wait_that_would_take_the_last_host_worker_is_an_error() {
     }
     drop(guard);
     assert_eq!(results.iter().flatten().count(), 1023);
+    queue.wait().unwrap();
 }
 
 #[test]
@@ -71,6 +74,22 @@ fn a_wait_lists_sixteen_failures_and_counts_the_rest() {
         assert_eq!(error.others().len(), 15);
         assert_mentions(error, &["and 4 more failures"]);
     });
+}
+
+#[test]
+fn the_latest_failure_is_kept_however_many_came_before() {
+    let queue = cpu_queue();
+    let refuse = |name| {
+        queue.submit(|h| {
+            h.name(name);
+            h.parallel_for(2, affine(1, 1, h.write(&Buffer::zeroed(1))));
+        })
+    };
+    let earlier: Vec<_> = (0..2000).map(|_| refuse("earlier")).collect();
+    let latest = refuse("latest");
+    eventually(|| latest.is_complete());
+    Event::wait_all(&earlier).unwrap_err();
+    assert_eq!(queue.runtime().shutdown().unwrap_err().task_name(), Some("latest"));
 }
 
 #[test]
@@ -97,5 +116,30 @@ fn a_pool_gives_back_sizes_that_are_no_longer_asked_for() {
             let held = rig.counters().pinned_bytes >> 20;
             assert!(held <= 256 + mebibytes as u64, "{held} MiB");
         }
+    });
+}
+
+#[test]
+fn loops_of_more_shapes_than_graphs_are_cached_stay_right() {
+    const SHAPES: usize = 400;
+    const ROUNDS: usize = 8;
+    Targets::backends().simulated().run(|rig| {
+        let [start, x] = [1, 1].map(Buffer::zeroed);
+        for shape in (0..SHAPES).flat_map(|shape| [shape; ROUNDS]) {
+            // A chain of two kernels, in the order of the shape's bits, reaches the device at once.
+            let guard = start.host_write().unwrap();
+            for link in 0..16 {
+                rig.accumulate(1, &start, &x);
+                if shape >> link & 1 == 1 {
+                    rig.add(0, &x);
+                }
+            }
+            rig.add(1, &x);
+            rig.runtime().queue().wait().unwrap();
+            drop(guard);
+            rig.queue.wait().unwrap();
+        }
+        assert_all(&x, (SHAPES * ROUNDS) as i32);
+        assert_eq!(rig.counters().graphs_built, 256);
     });
 }
