@@ -25,7 +25,9 @@ fn double_if_odd(x: &i32, y: &mut i32) {
 /// Without those that a busy machine can bring about.
 fn texts(tasks: &TaskGraph) -> Vec<String> {
     let texts = tasks.findings().into_iter().map(|finding| finding.text);
-    texts.filter(|text| !text.contains("slow call") && !text.contains("stream order")).collect()
+    texts
+        .filter(|text| !text.contains("The host spent") && !text.contains("stream order"))
+        .collect()
 }
 
 #[track_caller]
@@ -97,6 +99,19 @@ fn a_wait_after_every_task_is_found() {
         }
     });
     assert_finds(&tasks, &["waited 40 times at findings.rs:"]);
+}
+
+#[test]
+fn kernels_that_take_less_than_their_launch_are_found_unless_they_are_batched() {
+    for (schedule, is_found) in [(Schedule::Streams, true), (Schedule::Auto, false)] {
+        let runtime = Runtime::builder().device(Device::null()).schedule(schedule).build().unwrap();
+        let (queue, x) = (runtime.queue(), Buffer::zeroed(1));
+        let link = |q: &Queue| _ = q.submit(|h| h.parallel_for(1, affine(1, 1, h.write(&x))));
+        let graph = queue.record(|q| (0..200).for_each(|_| link(q))).unwrap();
+        queue.replay(&graph).wait().unwrap();
+        let tasks = recorded(&queue, |queue| _ = queue.replay(&graph));
+        assert_finds(&tasks, if is_found { &["The device waits for the host"] } else { &[] });
+    }
 }
 
 #[test]

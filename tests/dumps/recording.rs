@@ -179,6 +179,22 @@ fn write_backs_and_every_byte_that_moves_are_recorded() {
 }
 
 #[test]
+fn the_copies_for_a_kernel_that_is_cut_up_belong_to_its_task() {
+    let (x, y) = (Buffer::from(vec![1; 1 << 21]), Buffer::zeroed(1 << 21));
+    let tasks = on_simulator(|queue| {
+        submit(queue, "cut", |h| h.parallel_for(x.len(), accumulate(1, h.read(&x), h.write(&y))));
+        queue.fill(&x, 0);
+    });
+    let graph = tasks.graph();
+    let inserted =
+        || graph.node_weights().filter_map(|step| Some((step.kind, &graph[step.cause?])));
+    assert!(inserted().all(|(_, cause)| cause.name == "cut" && !cause.is_inserted()));
+    assert!(inserted().filter(|&(kind, _)| kind == StepKind::Chunk).count() > 1);
+    assert_mentions(tasks.to_dot(), &["cut into parts", "(8 MiB)"]);
+    assert!(tasks.findings().iter().all(|finding| !finding.text.contains("overwritten")));
+}
+
+#[test]
 fn each_device_has_its_own_lanes_and_a_copy_between_two_names_both() {
     let simulator = Simulator::new(1);
     let devices = [(); 2].map(|()| Device::simulated(&simulator));

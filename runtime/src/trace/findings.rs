@@ -15,6 +15,7 @@ const MOST_OF_A_KIND: usize = 3;
 /// Fewer trips than this to the device and back are ordinary use.
 const MANY_TRIPS: usize = 4;
 const MANY_WAITS: usize = 32;
+const MANY_LAUNCHES: usize = 64;
 /// A delay matters from one part in this many of the device's busy time.
 const NOTABLE_SHARE: u64 = 10;
 const LONG_NANOS: u64 = 50_000;
@@ -111,9 +112,9 @@ impl<'a> Inspector<'a> {
             let (moved, cause) = (upload.destination()?, upload.cause?);
             let users = users.get(&moved.identity)?;
             // A `copy` is done by its uploads, so only a later task can make them vain.
-            let is_done = |step: NodeIndex| {
-                step < cause || (step == cause && graph[step].kind == StepKind::Copy)
-            };
+            let is_copied_into =
+                graph[cause].kind == StepKind::Copy && moved.usage == Usage::Replace;
+            let is_done = |step: NodeIndex| step < cause || (step == cause && is_copied_into);
             let later = &users[users.partition_point(|&(step, _)| is_done(step))..];
             // A prefetch is used soon or never, and looking further would take quadratic time.
             let mut later = later.iter().take(1024);
@@ -212,17 +213,40 @@ let (why, step) = match slot.blocker {
         });
     }
 
+    fn brief_launches(&mut self) {
+        let kernels = self.steps(StepKind::Kernel).count();
+        let cases = self.steps(StepKind::Kernel).filter_map(|(index, step)| {
+            let run = &self.tasks.runs[step.run?];
+            let [call, ran] =
+                [run.issued.as_ref()?, run.times.as_ref()?].map(|it| it.end - it.start);
+            (run.steps.len() == 1 && ran <= 2 * call).then_some(((), index, 1))
+        });
+        self.report(tally(cases), |(), _, Tally { cases, .. }| {
+            (cases >= MANY_LAUNCHES && 2 * cases > kernels).then(|| {
+                format!(
+                    "The device waits for the host: {} ended about as soon as they were launched. \
+                     Larger tasks would help, or replaying a recorded graph.",
+                    several(cases, "kernel")
+                )
+            })
+        });
+    }
+
     fn slow_calls(&mut self) {
         let cases = self
             .timeline
             .runs()
             .filter_map(|(run, slot)| Some(((), run.steps[0], slot.span.start - slot.slow_call?)));
         self.report(tally(cases), |(), first, Tally { cases, weight, .. }| {
+            let others = if cases > 1 {
+                format!(" and {}", several(cases - 1, "other"))
+            } else {
+                String::new()
+            };
             Some(format!(
-                "The host spent {} inside {}, the first for {}: \
-                 usually a library that loads on first use. Judge a later run.",
+                "The host spent {} in the call for {}{others}: \
+                 usually a first use, which loads a library or builds a graph.",
                 time(weight),
-                several(cases, "slow call"),
                 mention(first)
             ))
         });
@@ -254,6 +278,7 @@ impl Timeline<'_> {
         inspector.write_backs();
         inspector.frequent_waits();
         inspector.needless_delays();
+        inspector.brief_launches();
         inspector.slow_calls();
         inspector.found
     }

@@ -96,6 +96,8 @@ impl Resolver<'_> {
             Owner::Task(task) => self.step_of(task, &accessors, false),
             _ => None,
         };
+        // A copy for one part of a kernel is one for that kernel's task.
+        let cause = cause.map(|owner| self.tasks.graph[owner].cause.unwrap_or(owner));
         let name = match accessors.first() {
             Some(first) if node.id.is_inserted() && node.kind != StepKind::Chunk => {
                 format!("{}{}", first.buffer, first.range)

@@ -22,7 +22,7 @@ fn covered(spans: impl Iterator<Item = Range<Nanos>>) -> Nanos {
 
 fn percent(part: Nanos, whole: Nanos) -> String {
     match 100.0 * part as f64 / whole.max(1) as f64 {
-        share if share > 0.0 && share < 1.0 => "under 1%".into(),
+        share if share > 0.0 && share < 1.0 => "<1%".into(),
         share => format!("{share:.0}%"),
     }
 }

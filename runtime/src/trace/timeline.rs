@@ -9,7 +9,7 @@ use petgraph::Direction::Incoming;
 use petgraph::graph::{EdgeIndex, NodeIndex};
 use petgraph::visit::EdgeRef;
 
-use super::{Dependency, Lane, Run, TaskGraph};
+use super::{Dependency, Lane, Purpose, Run, TaskGraph};
 use crate::hazard::Hazard;
 use crate::lower::Nanos;
 
@@ -143,8 +143,11 @@ impl<'a> Timeline<'a> {
             tasks.filter(|task| !task.is_inserted()).filter_map(|task| task.submitted).max();
         let issued = run.issued.as_ref().map_or(0, |issued| nanos(issued.start));
         // What had left the stream by the time that this run reached it was never in its way.
+        // Large copies take turns before they reach theirs.
+        let takes_turns =
+            matches!(run.lane, Lane::Stream { purpose: Purpose::Uploads | Purpose::Downloads, .. });
         let in_the_way = run.previous.iter().chain(&run.waits).filter(|&&earlier| {
-            self.end(earlier) > issued
+            (takes_turns || self.end(earlier) > issued)
                 && links.binary_search_by_key(&earlier, |link| link.run).is_err()
         });
         let mut blockers = vec![(0, Blocker::Nothing); 2];

@@ -58,7 +58,7 @@ async function bar(page, title) {
     if (!run) throw new Error(`${title} has no bar`);
     const [left, right] = [run.start, run.end].map(timeline.projection());
     const [x, y, corner] = [(left + right) / 2, timeline.top(run) + 6, timeline.canvas.getBoundingClientRect()];
-    const under = timeline.pen.getImageData(x, timeline.top(run) + timeline.rowHeight - 3, 1, 1).data;
+    const under = timeline.pen.getImageData(x, timeline.top(run) + timeline.rowHeight - 2, 1, 1).data;
     return { x: corner.x + x, y: corner.y + y, width: right - left, isRed: under[0] > 200 && under[1] < 60 };
   }, title);
 }

@@ -3,14 +3,17 @@
 use dagre::graph::{Graph, GraphOptions};
 use dagre::layout::types::LabelPos;
 use dagre::{EdgeLabel, LayoutOptions, NodeLabel};
+use petgraph::unionfind::UnionFind;
 
-use super::{Arrow, Diagram};
+use super::{Arrow, Diagram, fold};
 
 pub(super) const LINE_HEIGHT: f64 = 15.0;
 /// The widths of a character in a title and in smaller text, with room for wide fonts.
 const TITLE_WIDTH: f64 = 8.2;
 const SMALL_WIDTH: f64 = 6.4;
 const GAP: f64 = 22.0;
+/// Of a diagram with several parts, roughly.
+const WIDTH_OVER_HEIGHT: f64 = 3.0;
 /// Dagre's time grows with the boxes and with the layers that the arrows cross.
 const MOST_FOR_DAGRE: usize = 2500;
 /// More arrows than this go without labels, which would hide them.
@@ -33,6 +36,12 @@ impl Rectangle {
 pub(super) struct Route {
     pub(super) points: Vec<Point>,
     pub(super) label: Option<Rectangle>,
+}
+
+impl Route {
+    fn extent(&self) -> impl Iterator<Item = Rectangle> {
+        self.points.iter().map(|&centre| Rectangle { centre, size: [0.0; 2] }).chain(self.label)
+    }
 }
 
 pub(super) struct Layout {
@@ -65,7 +74,9 @@ impl Layout {
             diagram.arrows.iter().map(|arrow| layers[arrow.from].abs_diff(layers[arrow.to]));
         let is_small = (1..=MOST_FOR_DAGRE).contains(&(sizes.len() + crossed.sum::<usize>()));
         let careful = is_small.then(|| Self::by_dagre(diagram, &sizes)).flatten();
-        careful.unwrap_or_else(|| Self::in_layers(diagram, &sizes, &layers))
+        let mut layout = careful.unwrap_or_else(|| Self::in_layers(diagram, &sizes, &layers));
+        layout.arrange_parts(diagram);
+        layout
     }
 
     fn by_dagre(diagram: &Diagram, sizes: &[Point]) -> Option<Self> {
@@ -103,7 +114,7 @@ impl Layout {
             );
             graph.set_edge(upper, lower, Some(label), Some(&index.to_string()));
         }
-        let ranksep = if has_labels { 1.5 * GAP } else { 2.0 * GAP };
+        let ranksep = 1.5 * GAP;
         let options =
             LayoutOptions { nodesep: GAP, edgesep: GAP / 2.0, ranksep, ..LayoutOptions::default() };
         crate::unwind::run_quietly(|| dagre::layout(&mut graph, Some(options)));
@@ -166,11 +177,52 @@ impl Layout {
         Self { boxes, frames, routes }
     }
 
+    /// Sets the parts that nothing connects in rows, in the order that they were submitted.
+    fn arrange_parts(&mut self, diagram: &Diagram) {
+        let frame = |index: usize| self.boxes.len() + index;
+        let mut parts = UnionFind::new(frame(self.frames.len()));
+        let parents = diagram
+            .boxes
+            .iter()
+            .map(|it| it.frame)
+            .chain(diagram.frames.iter().map(|it| it.parent));
+        let inside =
+            parents.enumerate().filter_map(|(index, parent)| Some((index, frame(parent?))));
+        for (one, other) in inside.chain(diagram.arrows.iter().map(|it| (it.from, it.to))) {
+            parts.union(one, other);
+        }
+        let part_of = fold::tokens(parts.into_labeling());
+        let mut members = vec![Vec::new(); part_of.iter().max().map_or(0, |last| last + 1)];
+        let shapes = self.boxes.iter().chain(&self.frames).zip(&part_of);
+        shapes.for_each(|(&shape, &part)| members[part].push(shape));
+        for (route, arrow) in self.routes.iter().zip(&diagram.arrows) {
+            members[part_of[arrow.from]].extend(route.extent());
+        }
+        let areas = Vec::from_iter(members.into_iter().map(|shapes| surround(shapes, GAP / 1.5)));
+        let total: f64 = areas.iter().map(|area| area.size[0] * area.size[1]).sum();
+        let (width, mut next, mut bottom) = ((total * WIDTH_OVER_HEIGHT).sqrt(), [0.0; 2], 0.0f64);
+        let shifts = Vec::from_iter(areas.iter().map(|area| {
+            if next[0] > 0.0 && next[0] + area.size[0] / 2.0 > width {
+                next = [0.0, bottom];
+            }
+            let shift = [0, 1].map(|axis| next[axis] - area.corner(-1.0)[axis]);
+            (next[0], bottom) = (next[0] + area.size[0], bottom.max(next[1] + area.size[1]));
+            shift
+        }));
+        let shift = |point: &mut Point, of: usize| {
+            *point = [0, 1].map(|axis| point[axis] + shifts[part_of[of]][axis])
+        };
+        let shapes = self.boxes.iter_mut().chain(&mut self.frames).enumerate();
+        shapes.for_each(|(index, shape)| shift(&mut shape.centre, index));
+        for (Route { points, label }, arrow) in self.routes.iter_mut().zip(&diagram.arrows) {
+            let label = label.iter_mut().map(|label| &mut label.centre);
+            points.iter_mut().chain(label).for_each(|point| shift(point, arrow.from));
+        }
+    }
+
     pub(super) fn bounds(&self) -> Rectangle {
-        let bends = self.routes.iter().flat_map(|route| &route.points);
-        let bends = bends.map(|&centre| Rectangle { centre, size: [0.0; 2] });
-        let labels = self.routes.iter().filter_map(|route| route.label);
-        surround(self.boxes.iter().chain(&self.frames).copied().chain(labels).chain(bends), GAP)
+        let routes = self.routes.iter().flat_map(Route::extent);
+        surround(self.boxes.iter().chain(&self.frames).copied().chain(routes), GAP)
     }
 }
 

@@ -10,10 +10,9 @@ const LONG_PAUSE = 0.03;
 class Axis {
   /** @param {boolean} shortensPauses */
   constructor(shortensPauses) {
-    const start = steps.find((step) => step.submitted !== null)?.submitted ?? 0;
-    const end = runs.reduce((latest, run) => Math.max(latest, run.end), start + 1);
-    const pauses = shortensPauses ? Axis.pauses(start, end) : [];
-    let [rest, count, kept] = [end - start, 0, end - start];
+    const end = runs.reduce((latest, run) => Math.max(latest, run.end), 1);
+    const pauses = shortensPauses ? Axis.pauses(end) : [];
+    let [rest, count, kept] = [end, 0, end];
     pauses.forEach(([from, to], index) => {
       rest -= to - from;
       if (rest > 0 && to - from > LONG_PAUSE * rest) [count, kept] = [index + 1, rest];
@@ -23,7 +22,7 @@ class Axis {
     /** @type {Stretch[]} */
     this.stretches = [];
     this.length = 0;
-    let now = start;
+    let now = 0;
     /** @param {number} until @param {number} scale @returns {void} */
     const extend = (until, scale) => {
       if (until <= now) return;
@@ -38,11 +37,12 @@ class Axis {
     extend(end, 1);
   }
 
-  /** The longest first. @param {number} start @param {number} end @returns {[number, number][]} */
-  static pauses(start, end) {
+  /** The longest first. @param {number} end @returns {[number, number][]} */
+  static pauses(end) {
     const work = runs.filter((run) => !recording.lanes[run.lane].isProgram).sort((a, b) => a.start - b.start);
     /** @type {[number, number][]} */
     const pauses = [];
+    let start = 0;
     for (const run of [...work, { start: end, end }]) {
       if (run.start > start) pauses.push([start, run.start]);
       start = Math.max(start, run.end);

@@ -36,6 +36,9 @@ const recording = JSON.parse(document.getElementById("data")?.textContent ?? "")
 const { texts } = recording;
 const EDGE_KINDS = /** @type {const} */ (["RAW", "WAR", "WAW", "order", "data"]);
 
+/** The page counts from the first submission. */
+const epoch = recording.steps[0]?.[0][7] ?? 0;
+
 class Run {
   /** @param {RunRow} run */
   constructor([[title, batch, lane, row, measured, start, end, ready, issued, slowCall, previous], blocker]) {
@@ -45,13 +48,13 @@ class Run {
     this.lane = lane;
     this.row = row;
     this.measured = measured === 1;
-    this.start = start;
-    this.end = end;
+    this.start = start - epoch;
+    this.end = end - epoch;
     /** When its blocker was over. */
-    this.ready = ready;
-    this.issued = issued;
+    this.ready = Math.max(0, ready - epoch);
+    this.issued = issued && issued - epoch;
     /** When the slow call began that it started in. */
-    this.slowCall = slowCall;
+    this.slowCall = slowCall && slowCall - epoch;
     this.previous = previous;
     this.blocker = blocker;
     this.isCritical = false;
@@ -73,7 +76,7 @@ class Step {
     this.run = run === null ? null : runs[run];
     this.cause = cause;
     this.box = box;
-    this.submitted = submitted;
+    this.submitted = submitted && submitted - epoch;
     this.bytes = bytes;
     this.error = error === null ? null : texts[error];
     this.accessors = accessors;

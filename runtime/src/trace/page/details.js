@@ -72,7 +72,7 @@ function blame(step, run, subject = "It") {
       const needer = edge[1] === step.index || run !== step.run ? [] : [" That was for ", link(steps[edge[1]]), ", which shares its call."];
       const earlier = steps[edge[0]];
       // What held up its own copy held it up too.
-      if (earlier.run && earlier.cause === step.index && earlier.bytes > 0) {
+      if (earlier.run && earlier.cause === (step.cause ?? step.index) && earlier.bytes > 0 && !(step.cause !== null && step.bytes > 0)) {
         return ["It waited last for its own ", link(earlier), ". ", ...blame(earlier, earlier.run, "That")];
       }
       return [`${subject} waited last for `, link(earlier), `: ${reason(edge)}.`, ...needer];
@@ -84,7 +84,7 @@ function blame(step, run, subject = "It") {
 function lag(run) {
   if (!run.measured || run.start <= run.ready) return "";
   const started = ` It started ${formatTime(run.start - run.ready)} after it could`;
-  if (run.slowCall !== null) return `${started}: the host spent ${formatTime(run.start - run.slowCall)} in its call, as when a library loads.`;
+  if (run.slowCall !== null) return `${started}: the host spent ${formatTime(run.start - run.slowCall)} in its call, as when a library loads or a graph is built.`;
   const { issued, ready } = run;
   if (issued === null || issued - ready < (run.start - ready) / 2) return `${started}.`;
   const between = runs.filter((other) => other.issued !== null && other.issued > ready && other.issued < issued);

@@ -18,6 +18,10 @@ class GraphView {
     /** @type {Step[][]} The tasks of each box. */
     this.members = this.boxes.map(() => []);
     for (const step of steps) if (step.box !== null && step.cause === null) this.members[step.box]?.push(step);
+    this.boxes.forEach((box, index) => {
+      const [first] = this.members[index];
+      box.append(shape("title", {}, `${first.title}\n${first.source}`));
+    });
     this.markCriticalPath();
 
     /** @type {SVGElement | null} */

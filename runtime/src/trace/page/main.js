@@ -18,11 +18,29 @@ function criticalShares() {
   return [element("div", "figure wide", "Critical path", element("b", "", formatTime(total)), bar, legend)];
 }
 
+/** What each colour stands for, unless that is many things. @returns {HTMLElement[]} */
+function colourKeys() {
+  /** @type {Map<string, Set<string>>} */
+  const names = new Map();
+  for (const { kind, title, colour, run, error, bytes } of steps) {
+    const known = names.get(colour) ?? new Set();
+    if (!run || error !== null || recording.lanes[run.lane].isProgram || known.size > 2) continue;
+    names.set(colour, known.add(bytes > 0 ? kind : title.replace(/^part of /, "").replace(/\d+/g, "#")));
+  }
+  return [...names].filter(([, known]) => known.size <= 2).map(([colour, known]) => {
+    const key = element("i", "key square");
+    key.style.background = colour;
+    return element("span", "", key, [...known].map((name) => shortened(name, 18)).join(", "));
+  });
+}
+
 /** @returns {void} */
 function showSummary() {
   document.title = `${recording.program ?? "A run"} · anabranch`;
   byId("program", HTMLElement).textContent = recording.program;
-  byId("devices", HTMLElement).textContent = `recorded by anabranch on ${recording.devices.join(", ")}`;
+  const devices = recording.devices.map((name, index, all) => (all.length > 1 ? `device ${index}: ${name}` : name));
+  byId("devices", HTMLElement).textContent = `recorded by anabranch on ${devices.join(" · ")}`;
+  byId("colours", HTMLElement).prepend(...colourKeys());
   const figures = recording.figures.map(([heading, figure, meaning]) =>
     element("div", "figure", heading, element("b", "", figure), element("p", "faint", meaning)));
   byId("figures", HTMLElement).append(...figures, ...criticalShares());

@@ -20,7 +20,7 @@ class Timeline {
     let count = 0;
     this.firstRows = lanes.map((rows) => (count += Math.min(rows.length, MOST_ROWS_IN_A_LANE)) - Math.min(rows.length, MOST_ROWS_IN_A_LANE));
     this.rows = lanes.flat();
-    this.rowHeight = Math.max(16, Math.min(28, Math.floor((0.32 * innerHeight - RULER - 4) / Math.max(count, 1))));
+    this.rowHeight = Math.max(14, Math.min(28, Math.floor((0.32 * innerHeight - RULER - 4) / Math.max(count, 1))));
     this.height = RULER + Math.max(count, 1) * this.rowHeight + 2;
     this.canvas.style.height = `${this.height}px`;
 
@@ -220,10 +220,9 @@ class Timeline {
       const [from, to] = [Math.max(start, first), Math.min(end, last)];
       if (scale < 1) {
         const [left, right, text] = [project(from), project(to), formatTime(end - start)];
-        this.fill("#b7bec8", left, RULER / 2, right - left, this.height);
-        this.fill("#eceef2", left + 1, RULER / 2, Math.max(0, right - left - 2), this.height);
+        this.fill("#e9ecf0", left, RULER - 2, right - left, this.height);
         const width = this.pen.measureText(text).width;
-        if ((left + right - width) / 2 < pauseFreeFrom) continue;
+        if (width > right - left + 24 || (left + right - width) / 2 < pauseFreeFrom) continue;
         this.write(text, (left + right - width) / 2, 0.76 * RULER, FAINT);
         pauseFreeFrom = (left + right + width) / 2 + 8;
         continue;
@@ -241,7 +240,7 @@ class Timeline {
   /** @param {Run[]} row @param {(time: number) => number} project @returns {void} */
   drawRow(row, project) {
     const { pen, gutter } = this;
-    const [top, height, edge] = [this.top(row[0]) + 3, this.rowHeight - 6, gutter + this.width() + 8];
+    const [top, height, edge] = [this.top(row[0]) + 2, this.rowHeight - 4, gutter + this.width() + 8];
     let [drawnTo, markedTo] = [-Infinity, -Infinity];
     for (let at = firstPast(row, (run) => project(run.end) >= gutter); at < row.length; at++) {
       const run = row[at];
@@ -261,7 +260,7 @@ class Timeline {
       if (run.slowCall !== null) this.fill(colour, lead, top + height / 2 - 1, left - lead, 2);
       this.fill(colour, left, top, right - left, height - 1);
       if (run.steps.length > 1) this.fill(this.hatching, left, top, right - left, height - 1);
-      pen.strokeStyle = right - left > 4 ? "#1d253060" : "#1d253030";
+      pen.strokeStyle = right - left > 4 ? "#1d253060" : "#1d253018";
       pen.setLineDash(run.measured ? [] : [2, 2]);
       pen.strokeRect(left, top, right - left, height - 1);
       const label = run.steps.length > 1 && right - left < 120 ? `×${run.steps.length}` : run.title;
@@ -294,7 +293,7 @@ class Timeline {
     const first = firstPast(path, (run) => project(runs[run].start) >= this.gutter);
     const last = firstPast(path, (run) => project(runs[run].end) > this.gutter + this.width());
     if (last - first > MOST_CONNECTORS) return;
-    this.pen.strokeStyle = `${CRITICAL}90`;
+    this.pen.strokeStyle = `${CRITICAL}70`;
     for (let at = Math.max(1, first); at <= Math.min(last, path.length - 1); at++) {
       this.connect(runs[path[at - 1]], runs[path[at]], project);
     }
@@ -308,7 +307,7 @@ class Timeline {
     const outline = (run, weight) => {
       const [left, right] = [run.start, run.end].map((time) => Math.min(Math.max(project(time), 0), 1e5));
       pen.lineWidth = weight;
-      pen.strokeRect(left - 1, this.top(run) + 2, right - left + 2, this.rowHeight - 4);
+      pen.strokeRect(left - 1, this.top(run) + 1, right - left + 2, this.rowHeight - 3);
     };
     pen.strokeStyle = CHOSEN;
     if (own) {
