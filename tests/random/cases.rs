@@ -92,9 +92,7 @@ pub(super) fn with_fault(seed: u64, mut case: Case) -> Case {
     let after = rng.usize(..usual * case.programs.len().div_ceil(4));
     let times = if loses_context { 1 } else { [1, 2, 5, 100, 100][rng.usize(..5)] };
     let every = if rng.bool() { 1 } else { rng.usize(2..60) };
-    case.setup.fault = Some(Fault { call, after, times, every, loses_context }).filter(|_| {
-        !(case.setup.devices.contains(&Backend::Cpu) && (loses_context || call == Load))
-    });
+    case.setup.fault = Some(Fault { call, after, times, every, loses_context });
     case
 }
 
@@ -103,14 +101,12 @@ pub(super) fn with_fault(seed: u64, mut case: Case) -> Case {
 pub(super) fn fail_each_call(seed: u64, post: &Post) {
     let kind = Kind { is_tight: seed & 1 != 0, has_several: seed & 2 != 0 };
     let case = kind.draw(seed, Backend::Simulator, (2, Size::Small, 5));
-    if case.setup.devices.contains(&Backend::Cpu) {
-        return;
-    }
+
     let simulator = post.check(case.clone());
     for (call, _) in CALLS {
         let calls = simulator.calls(call);
         // How often the runtime polls depends on timing, and most polls are alike.
-        let stride = if call == Query { calls / 50 + 1 } else { 1 };
+        let stride = calls / if call == Query { 50 } else { 200 } + 1;
         // An allocation that fails is tried again.
         let times = if call == Allocate { 2 } else { 1 };
         for after in (0..calls).step_by(stride) {

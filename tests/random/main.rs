@@ -14,6 +14,7 @@
 
 mod cases;
 mod check;
+mod found;
 mod generate;
 mod judge;
 mod model;
