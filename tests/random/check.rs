@@ -11,6 +11,7 @@ use super::program::Program;
 use super::run::run;
 use super::setup::{Case, Room, Setup};
 use super::supervise::{Post, runner_thread};
+use crate::support::kernels::affine;
 
 /// How often cases have taken each path.
 #[derive(Clone, Debug, Default)]
@@ -64,6 +65,9 @@ pub(super) fn check(Case { setup, programs }: &Case, post: &Post, tally: &mut Ta
             tally.add("programs", 1);
         }
     }
+    if setup.fault.is_some_and(|fault| fault.loses_context) && strikes() > 0 {
+        check_survivors(setup, &runtime);
+    }
     check_counters(setup, &runtime.counters(), tally);
     post.enter("memory leaks, or the runtime never ends");
     drop(runtime);
@@ -95,6 +99,19 @@ fn run_at_once<'a>(
         let first = run(setup, runtime, &programs[0]);
         [first].into_iter().chain(others.into_iter().map(|other| other.join().unwrap())).collect()
     })
+}
+
+/// A lost context takes one device with it, and a queue over all goes on without that one.
+fn check_survivors(setup: &Setup, runtime: &Runtime) {
+    let try_out = |runtime: &Runtime| {
+        let (queue, x) = (runtime.queue(), Buffer::from(vec![1; 4]));
+        queue.submit(|h| h.parallel_for(4, affine(2, 1, h.read_write(&x))));
+        queue.wait().and(x.into_vec()).map(|values| assert_eq!(values, [3; 4]))
+    };
+    let each = (0..setup.devices.len()).map(|device| try_out(&runtime.only([device]).unwrap()));
+    let errors = Vec::from_iter(each.filter_map(Result::err));
+    assert!(errors.len() == 1, "one device was lost, but these failed: {errors:?}");
+    assert!(setup.devices.len() == 1 || try_out(runtime).is_ok(), "the lost device got work");
 }
 
 fn check_counters(setup: &Setup, counters: &Counters, tally: &mut Tally) {
