@@ -63,7 +63,8 @@ fn an_upload_that_is_wholly_overwritten_is_found() {
 
 #[test]
 fn uploads_that_are_needed_are_not_blamed() {
-    let programs: [fn(&Queue, &Buffer<i32>, &Buffer<i32>) -> Event; 5] = [
+    type Program = fn(&Queue, &Buffer<i32>, &Buffer<i32>) -> Event;
+    let programs: [Program; 5] = [
         |q, x, y| q.submit(|h| h.parallel_for(256, double(h.read(x), h.discard_write(y)))),
         |q, x, y| q.submit(|h| h.parallel_for(256, double_if_odd(h.read(x), h.write(y)))),
         |q, x, _| q.submit(|h| h.parallel_for(256, affine(2, 0, h.write(x)))),

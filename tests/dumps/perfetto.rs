@@ -90,6 +90,11 @@ fn guards_that_overlap_get_threads_of_their_own() {
 
 #[test]
 fn awkward_names_stay_text() {
-    let slices = import(&recorded(&cpu_queue(), awkward)).slices;
+    let tasks = recorded(&cpu_queue(), awkward);
+    assert!(
+        !tasks.to_chrome_trace().contains(r#"\\""#),
+        "Perfetto would miss the end of this string"
+    );
+    let slices = import(&tasks).slices;
     assert!(AWKWARD_NAMES.iter().all(|&name| slices.contains_key(name)));
 }

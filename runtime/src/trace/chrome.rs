@@ -175,6 +175,8 @@ pub(super) fn render(tasks: &TaskGraph) -> String {
         }
     }
     let notes = json::to_string(&Notes { timed: tasks.is_timed, dropped_steps: tasks.dropped });
-    let events = events.join(",\n");
+    // Perfetto takes any quote after a backslash for an escaped one. JSON never holds a plain NUL.
+    let events =
+        events.join(",\n").replace(r"\\", "\0").replace("\0\"", r#"\u005c""#).replace('\0', r"\\");
     format!("{{\"traceEvents\":[\n{events}\n],\"metadata\":{notes}}}\n")
 }

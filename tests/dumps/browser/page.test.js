@@ -96,6 +96,17 @@ testPage("one-stream.html", "a bar selects its box, and stream order is told fro
   await assertSays(page, "#details h2", /^short/);
 });
 
+for (const [file, one, other, answer] of /** @type {const} */ ([
+  ["diamond.html", "host_read", "right", /host_read l depends on right.*bottom follows right: read after write/],
+  ["one-stream.html", "long", "short", /Neither depends on the other.*only stream order kept them apart/],
+])) {
+  testPage(file, `it says why ${one} and ${other} did not overlap`, async (page) => {
+    await page.locator(".box", { hasText: one }).click();
+    await page.locator(".box", { hasText: other }).click({ modifiers: ["Shift"] });
+    await assertSays(page, "#details", answer);
+  });
+}
+
 testPage("one-stream.html", "both views zoom and pan", async (page) => {
   /** @param {{x: number, y: number}} at @returns {Promise<void>} */
   const zoom = async ({ x, y }) => {

@@ -150,6 +150,8 @@ function firstPast(items, isPast) {
 const choice = {
   /** @type {Step | null} */
   step: null,
+  /** @type {Step | null} A second one, to compare it with. */
+  other: null,
   /** @type {Set<Step> | null} What the search found, if there is one. */
   matches: null,
 };

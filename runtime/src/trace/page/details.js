@@ -155,7 +155,7 @@ function describeNothing() {
   const longest = work.sort((a, b) => b.end - b.start - (a.end - a.start)).slice(0, 5);
   return [
     element("h2", "", "Why did this wait?"),
-    element("p", "", "Click a bar in the timeline or a box in the graph to see its source line, its data, what it waited for and the copies that it caused."),
+    element("p", "", "Click a bar in the timeline or a box in the graph to see its source line, its data, what it waited for and the copies that it caused. Shift-click a second one to see why the two did not overlap."),
     element("p", "why", "The red chain is the critical path: each link is what the next waited for last. Only shortening it makes the run end sooner."),
     ...section("Longest calls", longest, (run) => [linkToRun(run), ` ${formatTime(run.end - run.start)}`]),
     element("h3", "", "Getting around"),
@@ -166,6 +166,7 @@ function describeNothing() {
 /** @returns {void} */
 function showDetails() {
   const panel = byId("details", HTMLElement);
-  panel.replaceChildren(...(choice.step ? describeStep(choice.step) : describeNothing()));
+  const { step, other } = choice;
+  panel.replaceChildren(...(!step ? describeNothing() : other ? describePair(step, other) : describeStep(step)));
   panel.scrollTop = 0;
 }

@@ -72,7 +72,7 @@ function formatBytes(bytes) {
  * Drag to pan, wheel to zoom, and a press without a drag to pick. Points are within the element.
  * @param {HTMLElement} area
  * @param {{pan(dx: number, dy: number): void, zoom(factor: number, x: number, y: number): void,
- *   pick(x: number, y: number, target: EventTarget | null): void}} view
+ *   pick(x: number, y: number, isSecond: boolean, target: EventTarget | null): void}} view
  * @returns {void}
  */
 function navigate(area, view) {
@@ -95,7 +95,7 @@ function navigate(area, view) {
     view.pan(dx, dy);
   });
   area.addEventListener("pointerup", (event) => {
-    if (drag && drag.moved < 4) view.pick(...point(event), drag.target);
+    if (drag && drag.moved < 4) view.pick(...point(event), event.shiftKey, drag.target);
     drag = null;
   });
   area.addEventListener("pointercancel", () => (drag = null));

@@ -98,13 +98,13 @@ class GraphView {
     this.pan(dx, dy);
   }
 
-  /** @param {number} _x @param {number} _y @param {EventTarget | null} target @returns {void} */
-  pick(_x, _y, target) {
+  /** @param {number} _x @param {number} _y @param {boolean} isSecond @param {EventTarget | null} target @returns {void} */
+  pick(_x, _y, isSecond, target) {
     const box = target instanceof Element ? target.closest(".box") : null;
     if (!box) return;
-    if (!this.showsOverview) return select(steps[Number(box.getAttribute("data-step"))], this);
+    if (!this.showsOverview) return select(steps[Number(box.getAttribute("data-step"))], this, isSecond);
     const members = this.members[Number(box.getAttribute("data-box"))];
-    select(members.find((step) => choice.matches?.has(step)) ?? members[0], this);
+    select(members.find((step) => choice.matches?.has(step)) ?? members[0], this, isSecond);
   }
 
   /** @returns {void} */
@@ -112,7 +112,7 @@ class GraphView {
     if (!this.showsOverview) return this.show(false);
     const chosen = choice.step?.box ?? -1;
     this.boxes.forEach((box, index) => {
-      box.classList.toggle("chosen", index === chosen);
+      box.classList.toggle("chosen", index === chosen || index === choice.other?.box);
       box.classList.toggle("unmatched", !this.members[index].some((step) => choice.matches?.has(step) ?? true));
     });
     for (const arrow of this.arrows) {

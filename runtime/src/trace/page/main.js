@@ -49,15 +49,16 @@ function showSummary() {
     ...recording.findings.map(([text, step]) => element("li", "", text, link(steps[step], "Show"))));
 }
 
-/** @param {Step | null} step @param {Timeline | GraphView} [origin] It stays where it is. @returns {void} */
-function select(step, origin) {
-  choice.step = step;
+/** @param {Step | null} step @param {Timeline | GraphView} [origin] It stays where it is.
+ *   @param {boolean} isSecond Whether to compare it with the chosen step. @returns {void} */
+function select(step, origin, isSecond = false) {
+  [choice.step, choice.other] = isSecond && choice.step && choice.step !== step ? [choice.step, step] : [step, null];
   for (const view of [timeline, graph]) {
     view.redraw();
-    if (view !== origin) view.reveal();
+    if (view !== origin && !choice.other) view.reveal();
   }
   showDetails();
-  history.replaceState(null, "", step ? `#${step.index}` : "#");
+  history.replaceState(null, "", choice.step ? `#${choice.step.index}` : "#");
 }
 
 /** @returns {void} */

@@ -16,13 +16,14 @@ use crate::hazard::Hazard;
 use crate::lower::Nanos;
 
 /// In the order that they run.
-const SCRIPTS: [&str; 7] = [
+const SCRIPTS: [&str; 8] = [
     include_str!("data.js"),
     include_str!("dom.js"),
     include_str!("axis.js"),
     include_str!("timeline.js"),
     include_str!("graph.js"),
     include_str!("details.js"),
+    include_str!("compare.js"),
     include_str!("main.js"),
 ];
 /// A browser is slow with more, and the page then shows only a task's neighbours.

@@ -114,8 +114,9 @@ class Timeline {
     this.show(from - margin * (to - from), to + margin * (to - from));
   }
 
-  /** @param {number} dx @returns {void} */
-  pan(dx) {
+  /** @param {number} dx @param {number} dy @returns {void} */
+  pan(dx, dy = 0) {
+    byId("lanes", HTMLElement).scrollTop -= dy;
     const shift = (dx / this.width()) * (this.to - this.from);
     this.show(this.from - shift, this.to - shift);
   }
@@ -126,10 +127,10 @@ class Timeline {
     this.show(at - (at - this.from) / bounded, at + (this.to - at) / bounded);
   }
 
-  /** @param {number} x @param {number} y @returns {void} */
-  pick(x, y) {
+  /** @param {number} x @param {number} y @param {boolean} isSecond @returns {void} */
+  pick(x, y, isSecond) {
     const run = this.runAt(x, y);
-    select(run?.steps.find((step) => choice.matches?.has(step) ?? step.cause === null) ?? run?.steps[0] ?? null, this);
+    select(run?.steps.find((step) => choice.matches?.has(step) ?? step.cause === null) ?? run?.steps[0] ?? null, this, isSecond);
   }
 
   /** @param {number} x @param {number} y @returns {Run | null} */
@@ -319,6 +320,7 @@ class Timeline {
       }
     }
     for (const run of step.allRuns().slice(0, 4 * MOST_CONNECTORS)) outline(run, run === step.run ? 3 : 1);
+    for (const run of choice.other?.allRuns().slice(0, MOST_CONNECTORS) ?? []) outline(run, 3);
     if (step.submitted !== null && step.cause === null) {
       const x = project(step.submitted);
       this.fill(CHOSEN, x, RULER - 4, 1, this.height);
