@@ -46,6 +46,12 @@ pub(crate) fn dump_path() -> Option<PathBuf> {
     variable("ANABRANCH_DUMP").map(PathBuf::from)
 }
 
+/// This process's rank, if an MPI launcher or Slurm started it.
+pub(crate) fn rank() -> Option<usize> {
+    let names = ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
+    names.into_iter().find_map(|name| variable(name)?.to_str()?.parse().ok())
+}
+
 pub(crate) fn dump_options() -> String {
     variable("ANABRANCH_DUMP_OPTIONS").unwrap_or_default().to_string_lossy().into_owned()
 }

@@ -62,16 +62,20 @@ fn a_dump_is_written_however_the_program_ends() {
 }
 
 #[test]
-fn a_second_runtime_writes_beside_the_first() {
+fn other_runtimes_and_ranks_write_beside_the_first() {
     if is_child() {
         let _first = cpu_queue();
         return diamond(&cpu_queue());
     }
     let folder = tempfile::tempdir().unwrap();
-    Child::new().env("ANABRANCH_DUMP", folder.path().join("run.dot")).exits_with(0);
-    let dumps =
-        ["run.dot", "run.2.dot"].map(|file| read_to_string(folder.path().join(file)).unwrap());
-    assert_eq!(dumps.map(|dump| dump.contains("bottom")), [false, true]);
+    for (rank, files) in
+        [("0", ["run.dot", "run.2.dot"]), ("3", ["run.rank3.dot", "run.rank3.2.dot"])]
+    {
+        let child = Child::new().env("ANABRANCH_DUMP", folder.path().join("run.dot"));
+        child.env("OMPI_COMM_WORLD_RANK", rank).exits_with(0);
+        let dumps = files.map(|file| read_to_string(folder.path().join(file)).unwrap());
+        assert_eq!(dumps.map(|dump| dump.contains("bottom")), [false, true]);
+    }
 }
 
 #[test]

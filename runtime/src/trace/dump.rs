@@ -70,11 +70,13 @@ impl Request {
                 }
             }
         }
-        // A process's second runtime writes `graph.2.dot` beside the first's `graph.dot`.
-        if let number @ 2.. = DUMPS.fetch_add(1, Ordering::Relaxed) + 1 {
-            let extension = path.extension().unwrap_or_default().display();
-            dump.path.set_extension(format!("{number}.{extension}"));
-        }
+        // Beside `graph.dot`, rank 1 writes `graph.rank1.dot`, and a second runtime `graph.2.dot`.
+        let rank = settings::rank().filter(|&rank| rank > 0).map(|rank| format!("rank{rank}."));
+        let earlier = DUMPS.fetch_add(1, Ordering::Relaxed);
+        let number = (earlier > 0).then(|| format!("{}.", earlier + 1));
+        let marks = String::from_iter(rank.into_iter().chain(number));
+        dump.path
+            .set_extension(format!("{marks}{}", path.extension().unwrap_or_default().display()));
         Ok(Some(Self { is_timed, limit, dump: Some(dump) }))
     }
 }

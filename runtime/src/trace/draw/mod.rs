@@ -21,7 +21,7 @@ const FEW_BOXES: usize = 48;
 /// With more than this, it does so in any case.
 const READABLE_BOXES: usize = 300;
 /// With more boxes than this, those on a page have only their titles.
-const DETAILED_BOXES: usize = 24;
+const DETAILED_BOXES: usize = 16;
 const MOST_CHARACTERS: usize = 60;
 const MOST_LINES: usize = 8;
 

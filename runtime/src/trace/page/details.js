@@ -40,7 +40,9 @@ function reason([from, to, kind, buffer, range]) {
     case "WAR": return `write after read (WAR) of ${data}`;
     case "WAW": return `write after write (WAW) of ${data}`;
     case "order": return "ordered by depends_on, a barrier or an in-order queue";
-    case "data": return steps[from].cause === to && !steps[to].run ? "a part of its work" : "its data comes that way";
+    case "data":
+      if (steps[from].cause === to && !steps[to].run) return "one part of the work";
+      return steps[from].bytes > 0 ? "puts the data in place" : steps[to].bytes > 0 ? "a copy follows whatever made its data" : "a part follows what its task follows";
   }
 }
 
@@ -73,7 +75,7 @@ function blame(step, run, subject = "It") {
       const earlier = steps[edge[0]];
       // What held up its own copy held it up too.
       if (earlier.run && earlier.cause === (step.cause ?? step.index) && earlier.bytes > 0 && !(step.cause !== null && step.bytes > 0)) {
-        return ["It waited last for its own ", link(earlier), ". ", ...blame(earlier, earlier.run, "That")];
+        return ["It waited last for its own ", link(earlier), ". ", ...blame(earlier, earlier.run, "That in turn")];
       }
       return [`${subject} waited last for `, link(earlier), `: ${reason(edge)}.`, ...needer];
     }
@@ -83,7 +85,7 @@ function blame(step, run, subject = "It") {
 /** What happened between a run's being ready and its start. @param {Run} run @returns {string} */
 function lag(run) {
   if (!run.measured || run.start <= run.ready) return "";
-  const started = ` It started ${formatTime(run.start - run.ready)} after it could`;
+  const started = ` Once free to run, the ${run.steps.length > 1 ? run.batch : run.steps[0].kind} took ${formatTime(run.start - run.ready)} to start`;
   if (run.slowCall !== null) return `${started}: the host spent ${formatTime(run.start - run.slowCall)} in its call, as when a library loads or a graph is built.`;
   const { issued, ready } = run;
   if (issued === null || issued - ready < (run.start - ready) / 2) return `${started}.`;
@@ -91,7 +93,7 @@ function lag(run) {
   if (between.some((other) => other.steps[0].kind === "write-back")) return `${started}; meanwhile the runtime wrote data back to make room.`;
   const others = between.length;
   const meanwhile = others > 0 ? `, after ${formatCount(others)} other call${others > 1 ? "s" : ""}` : "";
-  return `${started}, when the runtime had handed it to the device${meanwhile}.`;
+  return `${started}: the runtime handed it to the device only then${meanwhile}.`;
 }
 
 /** @param {Step} step @returns {Content[]} */
