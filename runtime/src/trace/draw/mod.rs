@@ -20,8 +20,8 @@ use crate::hazard::Hazard;
 const FEW_BOXES: usize = 48;
 /// With more than this, it does so in any case.
 const READABLE_BOXES: usize = 300;
-/// With more boxes than this, those on a page have only their titles.
-const DETAILED_BOXES: usize = 16;
+/// With more boxes and arrows than this, a page shows only the boxes' titles.
+const MOST_WITH_DETAILS: usize = 32;
 const MOST_CHARACTERS: usize = 60;
 const MOST_LINES: usize = 8;
 
@@ -164,9 +164,12 @@ impl Diagram {
     pub(super) fn with_places(tasks: &TaskGraph) -> (Self, Vec<Option<usize>>) {
         let items = tasks::Tasks::of(tasks);
         let mut diagram = Self::new(tasks, &items, Drawing::default());
-        if diagram.boxes.len() > DETAILED_BOXES {
-            diagram.boxes.iter_mut().for_each(|shape| shape.lines.truncate(1));
+        if diagram.boxes.len() > FEW_BOXES {
+            // One arrow round a long loop would push all of it aside.
             diagram.arrows.retain(|arrow| arrow.from < arrow.to);
+        }
+        if diagram.boxes.len() + diagram.arrows.len() > MOST_WITH_DETAILS {
+            diagram.boxes.iter_mut().for_each(|shape| shape.lines.truncate(1));
             diagram.arrows.iter_mut().for_each(|arrow| arrow.lines.clear());
         }
         let places =
