@@ -143,7 +143,7 @@ function describeStep(step) {
     ...section("Accessors", step.accessors, ([buffer, range, usage, bytes]) =>
       [`${step.cause !== null && step.bytes > 0 && usage === 1 ? "moves" : USAGES[usage]} `, element("b", "", texts[buffer]), `${texts[range]} (${formatBytes(bytes)})`]),
     ...section("Waits for", waitedFor, describeNeighbour),
-    ...section("Ahead of it on its stream", onlyAhead, (other) => [linkToRun(other), ": only stream order"]),
+    ...section("Ahead of it on its stream", onlyAhead, (other) => [linkToRun(other)]),
     ...section(`Copies that it caused (${total})`, copies, (copy) =>
       [link(copy), ` ${formatBytes(copy.bytes)}`, copy.run?.measured ? `, ${timing(copy.run)}` : ""]),
     ...section("Needed by", bySteps(step.after(), 1), describeNeighbour),
