@@ -69,7 +69,7 @@ impl Kind {
         let mut programs = Vec::from_iter((0..count).map(|_| generate(rng, size, phrases)));
         if self.is_tight {
             // The smallest buffers are mostly rounding.
-            let quarters = if size == Size::Small { rng.usize(16..48) } else { rng.usize(1..16) };
+            let quarters = if size == Size::Small { rng.usize(8..32) } else { rng.usize(1..16) };
             let bytes = fit(&mut programs, setup.threads, size.bytes() * quarters / 4);
             let is_capacity = backend == Backend::Simulator && rng.usize(..4) == 0;
             setup.room = if is_capacity { Room::Capacity(bytes) } else { Room::Limit(bytes) };

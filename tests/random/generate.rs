@@ -204,7 +204,8 @@ impl Generator {
         let is_large = self.size == Size::Large;
         match self.rng.usize(..if is_large { 15 } else { 20 }) {
             0 | 1 => self.feed_from_fresh_buffer(),
-            2..6 => self.submit_some(if is_large { 2 } else { 6 }),
+            2..4 => self.submit_some(if is_large { 2 } else { 6 }),
+            4..6 => self.perhaps_as_backlog(|it| it.submit_some(if is_large { 4 } else { 24 })),
             6..9 => self.guard(|_| {}),
             9..11 => self.guard(|generator| generator.submit_some(3)),
             11 => self.steps.push(Step::WaitForQueue(self.rng.usize(..QUEUES))),

@@ -7,6 +7,8 @@ use super::program::{Action, Command, Extent, Memory, Part, Program, Step};
 
 /// Blocks are aligned and rounded to this.
 const GRAIN: usize = 256;
+/// Larger blocks are multiples of this.
+const SMALL_BYTES: usize = 256 << 10;
 /// The one buffer that may stay on its device. It is made while no guard holds up a release.
 const RESIDENT: usize = 1;
 
@@ -97,8 +99,12 @@ impl Room {
             0 => 0,
             _ => ((planes - 1) * height + rows - 1) * width + columns,
         };
-        let bytes = elements * size_of::<u32>() + GRAIN;
-        let step = if bytes > 256 << 10 { 256 << 10 } else { GRAIN };
-        (bytes + bytes / 4).next_multiple_of(step)
+        // A part keeps its place within a grain.
+        let offset = if part.extent() == self.extents[&part.buffer] { 0 } else { GRAIN - 1 };
+        let bytes = elements * size_of::<u32>() + offset;
+        match bytes {
+            ..=SMALL_BYTES => bytes.next_multiple_of(GRAIN).max(bytes + bytes / 4),
+            _ => (bytes + bytes / 4).next_multiple_of(SMALL_BYTES),
+        }
     }
 }

@@ -114,7 +114,7 @@ impl Setup {
                 .unwrap_or(&Schedule::Auto),
             streams: if rng.bool() { 8 } else { rng.usize(1..=12) },
             interleaving: rng.u64(..1_000_000),
-            is_timed: rng.usize(..4) == 0,
+            is_timed: rng.usize(..5) < 2,
             threads: if rng.usize(..5) == 0 { 2 } else { 1 },
             compiles: false,
             fault: None,
@@ -123,7 +123,9 @@ impl Setup {
 
     /// It has no effect on the other back ends.
     pub(super) fn simulator(&self) -> Simulator {
-        let mut simulator = Simulator::new(self.interleaving).compile_kernels(self.compiles);
+        let mut simulator = Simulator::new(self.interleaving)
+            .uneven(self.interleaving % 4 > 0)
+            .compile_kernels(self.compiles);
         if let Room::Capacity(bytes) = self.room {
             simulator = simulator.memory(bytes);
         }
@@ -131,12 +133,19 @@ impl Setup {
             let inject = if loses_context { Simulator::lose_context } else { Simulator::fail };
             (0..times).for_each(|time| inject(&simulator, call, after + time * every));
         }
-        let interleaving = self.interleaving;
-        let duration = move |SimulatedLaunch { name, items, .. }: SimulatedLaunch<'_>| {
-            let is_long = name == "spin" || (interleaving + items as u64).is_multiple_of(7);
+        if self.is_timed { simulator.timed(self.costs()) } else { simulator }
+    }
+
+    /// Long kernels spread over the streams, and slow copies are under way when later work comes.
+    fn costs(&self) -> CostModel {
+        let mut rng = Rng::with_seed(self.interleaving);
+        let (offset, odds) = (rng.usize(..7), rng.usize(1..=7));
+        let mut model = CostModel::new(move |SimulatedLaunch { name, items, .. }| {
+            let is_long = name == "spin" || (offset + items).is_multiple_of(odds);
             Duration::from_micros(if is_long { 300 } else { 2 })
-        };
-        if self.is_timed { simulator.timed(CostModel::new(duration)) } else { simulator }
+        });
+        model.latency = Duration::from_micros([2, 100, 5_000][rng.usize(..3)]);
+        model
     }
 
     pub(super) fn runtime(&self, simulator: &Simulator) -> Runtime {

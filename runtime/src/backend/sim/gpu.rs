@@ -36,6 +36,8 @@ pub(super) struct Stream {
     pub(super) queue: VecDeque<(Operation, Booking)>,
     pub(super) clock: Clock,
     pub(super) finished: u64,
+    /// It runs only when the host and the other streams have nothing to do.
+    pub(super) lags: bool,
     /// Without a cost model, a rough duration of all that was enqueued.
     pub(super) nanos: Nanos,
 }
@@ -61,6 +63,8 @@ pub(super) struct Gpu {
     /// When each timed event was last reached.
     pub(super) stamps: FxHashMap<usize, Instant>,
     pub(super) faults: FxHashMap<u32, Failure>,
+    /// Since it last had work or good news for the host.
+    pub(super) vain_polls: u32,
     pub(super) lost: Option<Error>,
 }
 

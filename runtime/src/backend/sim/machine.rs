@@ -59,9 +59,15 @@ pub(super) struct Machine {
 
 impl Machine {
     pub(super) fn new(simulator: Simulator) -> Self {
-        let device = simulator.world.lock().add_device();
+        let mut world = simulator.world.lock();
+        let device = world.add_device();
+        let mut rng = fastrand::Rng::with_seed(simulator.seed ^ ((device as u64) << 48));
+        if simulator.is_uneven {
+            world.gpus[device].streams.iter_mut().for_each(|stream| stream.lags = rng.bool());
+        }
+        drop(world);
         Self {
-            rng: fastrand::Rng::with_seed(simulator.seed ^ ((device as u64) << 48)),
+            rng,
             handle: Handle { simulator, device },
             kernels: Vec::new(),
             events: Vec::new(),

@@ -43,6 +43,7 @@ pub struct Simulator {
     streams: usize,
     memory: Option<usize>,
     compile: bool,
+    is_uneven: bool,
     /// Apart from the world, which stays locked while a kernel runs.
     controls: Arc<Mutex<Controls>>,
     world: Arc<Mutex<World>>,
@@ -53,7 +54,7 @@ impl Simulator {
     pub fn new(seed: u64) -> Self {
         let controls = Arc::default();
         let world = Arc::new(Mutex::new(World::new(Arc::clone(&controls))));
-        Self { seed, streams: 8, memory: None, compile: false, controls, world }
+        Self { seed, streams: 8, memory: None, compile: false, is_uneven: false, controls, world }
     }
 
     /// Sets the size of the stream pool, from 1 to 12. The default is 8, as on a GPU.
@@ -73,6 +74,13 @@ impl Simulator {
     #[must_use]
     pub fn compile_kernels(self, compile: bool) -> Self {
         Self { compile, ..self }
+    }
+
+    /// Has some streams, which the seed picks, lag far behind the others and the host. That shows
+    /// work on the host that does not wait for them. It has no effect on a timed simulator.
+    #[must_use]
+    pub fn uneven(self, is_uneven: bool) -> Self {
+        Self { is_uneven, ..self }
     }
 
     /// Runs all devices, those of clones too, on one virtual clock, which

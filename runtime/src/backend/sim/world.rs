@@ -22,6 +22,9 @@ use crate::lower::Nanos;
 /// What fresh memory holds, so that reading it too early shows.
 const GARBAGE: u8 = 0xA5;
 
+/// After this many polls in vain, the host is taken to have nothing else to do.
+const IDLE_POLLS: u32 = 3;
+
 /// A stream of a device.
 #[derive(Clone, Copy)]
 pub(super) struct Lane {
@@ -120,7 +123,7 @@ impl World {
     }
 
     pub(super) fn enqueue(&mut self, lane: Lane, operation: Operation, mut booking: Booking) {
-        booking.enqueued = self.now();
+        (booking.enqueued, self.gpus[lane.device].vain_polls) = (self.now(), 0);
         let stream = &mut self.gpus[lane.device].streams[lane.stream];
         stream.clock[lane.stream] += 1;
         stream.queue.push_back((operation, booking));
@@ -220,21 +223,27 @@ impl World {
         let place = Place { device, stream: record.stream, operations: record.operations() };
         match &mut self.timeline {
             Some(timeline) => timeline.poll(place, &mut self.gpus, &self.controls),
-            None => (0..rng.u32(0..4)).for_each(|_| self.step(device, rng)),
+            None => self.run_some(device, rng),
         }
         let is_reached = place.is_reached(&self.gpus);
+        let vain_polls = &mut self.gpus[device].vain_polls;
+        *vain_polls = if is_reached { 0 } else { vain_polls.saturating_add(1) };
         if is_reached {
             join(&mut self.races.host[device], &record.clock);
         }
         is_reached
     }
 
-    /// Runs the next operation of a random stream that has one ready.
-    fn step(&mut self, device: usize, rng: &mut fastrand::Rng) {
+    /// Runs a few operations, each of a random stream that has one ready.
+    fn run_some(&mut self, device: usize, rng: &mut fastrand::Rng) {
         let gpu = &mut self.gpus[device];
-        let ready: SmallVec<[usize; MAX_STREAMS]> =
-            (0..MAX_STREAMS).filter(|&stream| gpu.is_ready(stream, &self.controls)).collect();
-        if let Some(&stream) = rng.choice(&ready) {
+        let catches_up = gpu.vain_polls >= IDLE_POLLS && gpu.streams.iter().any(|it| it.lags);
+        for _ in 0..rng.u32(..if catches_up { 16 } else { 4 }) {
+            let ready = (0..MAX_STREAMS).filter(|&stream| gpu.is_ready(stream, &self.controls));
+            let (lagging, prompt): (SmallVec<[_; MAX_STREAMS]>, _) =
+                ready.partition(|&stream| gpu.streams[stream].lags);
+            let choices = if prompt.is_empty() && catches_up { &lagging } else { &prompt };
+            let Some(&stream) = rng.choice(choices) else { return };
             gpu.finish(stream, true, Instant::now);
         }
     }
