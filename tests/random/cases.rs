@@ -107,11 +107,12 @@ pub(super) fn fail_each_call(seed: u64, post: &Post) {
         let calls = simulator.calls(call);
         // How often the runtime polls depends on timing, and most polls are alike.
         let stride = calls / if call == Query { 50 } else { 200 } + 1;
-        // An allocation that fails is tried again.
-        let times = if call == Allocate { 2 } else { 1 };
+
         for after in (0..calls).step_by(stride) {
             for loses_context in [true, false].into_iter().filter(|&loses| loses || !is_fatal(call))
             {
+                // An allocation that fails is tried again.
+                let times = if call == Allocate && !loses_context { 2 } else { 1 };
                 let mut case = case.clone();
                 case.setup.fault = Some(Fault { call, after, times, every: 1, loses_context });
                 post.check(case);
