@@ -147,6 +147,10 @@ impl Error {
         Some(Self::new(first.kind.clone(), first.task.clone(), others, first.unlisted + unlisted))
     }
 
+    pub(crate) fn out_of_host_memory(requested: usize) -> Self {
+        ErrorKind::OutOfMemory { memory: "host", requested, available: 0 }.into()
+    }
+
     pub(crate) fn io(action: impl Into<String>, error: &std::io::Error) -> Self {
         ErrorKind::Io { action: action.into(), message: error.to_string() }.into()
     }

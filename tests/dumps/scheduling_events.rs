@@ -3,10 +3,10 @@
 use std::fmt::{Debug, Write};
 use std::sync::Mutex;
 
-use anabranch::Simulator;
 use anabranch::tracing::field::Field;
 use anabranch::tracing::span::{Attributes, Id, Record};
 use anabranch::tracing::{Event, Metadata, Subscriber, subscriber};
+use anabranch::{Buffer, Device, Runtime, Simulator};
 
 use crate::programs::{diamond, simulated};
 use crate::support::{Child, assert_mentions, is_child};
@@ -63,5 +63,25 @@ fn submissions_copies_and_calls_are_reported() {
     assert_eq!(
         (count("kind=Upload"), count("kind=Download")),
         (counters.uploads, counters.downloads)
+    );
+}
+
+#[test]
+fn placements_and_evictions_are_reported() {
+    if !is_child() {
+        return drop(Child::new().exits_with(0));
+    }
+    subscriber::set_global_default(Listener).unwrap();
+    let devices = vec![Device::simulated(&Simulator::new(1)); 2];
+    let queue =
+        Runtime::builder().devices(devices).device_memory_limit(4096).build().unwrap().queue();
+    let buffers = ["a", "b", "c"].map(|name| Buffer::<i32>::zeroed(1024).named(name));
+    buffers.iter().for_each(|buffer| queue.prefetch(buffer).wait().unwrap());
+    assert_mentions(
+        LINES.lock().unwrap().concat(),
+        &[
+            "message=placed step=t0 device=0 nanos=",
+            "message=evicted range=\"a[0..1024]\" device=0",
+        ],
     );
 }

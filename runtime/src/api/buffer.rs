@@ -55,7 +55,7 @@ pub(super) fn check_fit<T>(container: &str, len: usize, extent: &[usize]) -> Res
 /// Its pages cost nothing until they are touched.
 pub(super) fn zeros<T: Pod>(len: usize) -> Result<Vec<T>> {
     let requested = len * size_of::<T>();
-    let exhausted = |()| ErrorKind::OutOfMemory { memory: "host", requested, available: 0 }.into();
+    let exhausted = |()| Error::out_of_host_memory(requested);
     bytemuck::try_zeroed_vec(len).map_err(exhausted)
 }
 

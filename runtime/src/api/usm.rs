@@ -5,7 +5,7 @@ use memmap2::MmapOptions;
 
 use super::buffer::{checked_len, zeros};
 use super::{Accessed, Buffer, Event, Extent, Handler, Queue, ReadAccessor, WriteAccessor};
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::exec::{Kind, Storage};
 use crate::ir::{Access, Action, Label, MemoryId, Mode, Route};
 
@@ -23,7 +23,7 @@ fn device_storage<T: Pod>(extent: &[usize]) -> Result<Storage> {
         storage.kind = Kind::Device { _pages: None };
         return Ok(storage);
     }
-    let exhausted = |_| ErrorKind::OutOfMemory { memory: "host", requested, available: 0 };
+    let exhausted = |_| Error::out_of_host_memory(requested);
     let mut pages =
         MmapOptions::new().len(requested).no_reserve_swap().map_anon().map_err(exhausted)?;
     let address = pages.as_mut_ptr() as u64;

@@ -2,7 +2,7 @@
 
 use std::alloc::Layout;
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 
 fn layout(bytes: usize) -> Option<Layout> {
     Layout::from_size_align(bytes.max(1), 256).ok()
@@ -11,8 +11,7 @@ fn layout(bytes: usize) -> Option<Layout> {
 pub(super) fn allocate(bytes: usize) -> Result<u64> {
     // SAFETY: the layout's size is not zero.
     let block = layout(bytes).map(|layout| unsafe { std::alloc::alloc(layout) });
-    let exhausted =
-        || Error::from(ErrorKind::OutOfMemory { memory: "host", requested: bytes, available: 0 });
+    let exhausted = || Error::out_of_host_memory(bytes);
     block.filter(|block| !block.is_null()).map(|block| block as u64).ok_or_else(exhausted)
 }
 

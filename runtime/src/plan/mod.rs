@@ -17,7 +17,7 @@ mod replicas;
 mod stale;
 mod wants;
 
-pub(crate) use backings::{BackingId, BackingIds, Backings, Levels};
+pub(crate) use backings::{Backing, BackingId, BackingIds, Backings, Levels};
 pub(crate) use chunks::Target;
 pub(crate) use evict::Shortage;
 pub(crate) use placement::{Candidate, Placement};

@@ -11,6 +11,7 @@ use super::StepKind;
 use super::log::{Entry, Issued};
 use crate::exec::Storage;
 use crate::ir::{NodeId, Owner};
+use crate::plan::{Backing, Candidate, Placement};
 use crate::region::Region;
 use crate::unwind::run_quietly;
 
@@ -58,7 +59,7 @@ pub(super) fn added(
     }
     let task = if let Owner::Task(task) = entry.owner { Some(Name(task)) } else { None };
     let describe = |storage: Arc<Storage>| {
-        storage.name() + &storage.describe(&Region::of(entry.accesses[0].part(), storage.shape))
+        range_of(&storage, &Region::of(entry.accesses[0].part(), storage.shape))
     };
     report!(
         ?step,
@@ -68,6 +69,22 @@ pub(super) fn added(
         after = ?names(after),
         "inserted"
     );
+}
+
+/// A queue over several devices has given a task to one.
+pub(crate) fn placed(id: NodeId, placement: &Placement, among: &[Candidate]) {
+    let loads = among.iter().map(|candidate| (candidate.device.index(), candidate.load));
+    let (step, device, nanos) = (Name(id), placement.device.index(), placement.duration);
+    report!(?step, device, nanos, loads = ?Vec::from_iter(loads.clone()), "placed");
+}
+
+pub(crate) fn evicted(storage: &Storage, backing: &Backing) {
+    let device = backing.device.index();
+    report!(range = range_of(storage, &backing.region), device, "evicted");
+}
+
+fn range_of(storage: &Storage, region: &Region) -> String {
+    storage.name() + &storage.describe(region)
 }
 
 pub(super) fn issued(call: &Issued, nodes: impl Iterator<Item = NodeId>) {

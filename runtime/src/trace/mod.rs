@@ -9,7 +9,7 @@
 mod chrome;
 mod draw;
 mod dump;
-mod events;
+pub(crate) mod events;
 mod findings;
 mod log;
 mod model;

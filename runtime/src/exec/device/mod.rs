@@ -1,6 +1,8 @@
 //! Carries lowered windows out on a back end, and finds out when they have finished.
 
 mod issue;
+mod kernels;
+mod memory_op;
 mod profiles;
 mod replay;
 
@@ -8,6 +10,8 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
+use kernels::Loaded;
+pub(super) use memory_op::{MemoryOp, SMALL_COPY_BYTES};
 pub(super) use profiles::Profiles;
 use replay::Replays;
 use rustc_hash::FxHashMap;
@@ -16,16 +20,11 @@ use super::inbox::LaunchParts;
 use super::{Config, Counters};
 use crate::api::Schedule;
 use crate::backend::null::Null;
-use crate::backend::{Backend, EventId, Footprint, Kernel, Transfer};
+use crate::backend::{Backend, EventId, Footprint};
 use crate::error::{Error, ErrorKind, Result};
-use crate::foreign::{Closures, Foreign, Interface};
-use crate::ir::{KernelId, Launch, NodeId, Space};
-use crate::kernel::abi::{EXTENT, Translation};
-use crate::lower::{
-    Batching, ClassId, Item, KernelTraits, LINK_BYTES_PER_NANO, Lane, Lowered, Lowerer,
-    MEMORY_BYTES_PER_NANO, Nanos, Origin, Sample, Seq,
-};
-use crate::region::Span;
+use crate::foreign::Closures;
+use crate::ir::{KernelId, NodeId, Space};
+use crate::lower::{Batching, Item, Lowered, Lowerer, Sample, Seq};
 use crate::sync::Instant;
 use crate::trace::Recorder;
 
@@ -33,50 +32,6 @@ use crate::trace::Recorder;
 const MAX_INSTRUCTIONS: usize = 4096;
 /// The same for driver calls. The driver blocks at about a thousand a stream.
 const MAX_UNITS: usize = if cfg!(test) { 3 } else { 512 };
-/// Copies up to this size stay on the stream of their kernel, which saves a wait.
-pub(super) const SMALL_COPY_BYTES: usize = 256 << 10;
-/// One block of a kernel copies this much across the bus sooner than a copy engine would start.
-const RIDER_BYTES: usize = 8 << 10;
-const CALL_NANOS: Nanos = 3_000;
-
-struct Loaded {
-    status: Result<()>,
-    traits: KernelTraits,
-    loop_words: Vec<usize>,
-}
-
-/// An operation on memory alone.
-pub(super) enum MemoryOp {
-    Copy(Transfer),
-    FromPeer(Transfer),
-    Zero(Span),
-}
-
-impl MemoryOp {
-    fn item(&self) -> Item {
-        let (lane, nanos, rides_into) = match self {
-            Self::Zero(span) => (Lane::Pool, span.bytes() / MEMORY_BYTES_PER_NANO, None),
-            Self::Copy(Transfer { from, into, source, .. }) if from == into => {
-                (Lane::Pool, 2 * source.bytes() / MEMORY_BYTES_PER_NANO, None)
-            }
-            Self::FromPeer(Transfer { source, .. }) => {
-                let lane =
-                    if source.bytes() <= SMALL_COPY_BYTES { Lane::Pool } else { Lane::Upload };
-                (lane, source.bytes() / LINK_BYTES_PER_NANO, None)
-            }
-            Self::Copy(Transfer { into, destination, source, .. }) => {
-                let bytes = source.bytes();
-                let own_lane = if *into == Space::Device { Lane::Upload } else { Lane::Download };
-                let lane = if bytes <= SMALL_COPY_BYTES { Lane::Pool } else { own_lane };
-                let rides =
-                    bytes <= RIDER_BYTES && source.is_contiguous() && destination.is_contiguous();
-                (lane, bytes / LINK_BYTES_PER_NANO, rides.then_some(*into))
-            }
-        };
-        Item::Other { lane, nanos: Some(CALL_NANOS + nanos as Nanos), rides_into }
-    }
-}
-
 enum Payload {
     Launch { kernel: KernelId, priority: u8, words: Range<usize> },
     Memory(Box<MemoryOp>),
@@ -185,77 +140,6 @@ impl Device {
             recorder: config.recorder.clone(),
             index: config.recorder.add_device(&properties.info.name),
         }
-    }
-
-    /// Gives a kernel that is about to be loaded the back end's next number.
-    fn number(&mut self, kernel: KernelId) -> KernelId {
-        self.own_ids.resize(self.own_ids.len().max(kernel.index() + 1), None);
-        *self.own_ids[kernel.index()].insert(KernelId(self.kernels.len() as u32))
-    }
-
-    #[inline(always)]
-    fn loaded(&self, kernel: KernelId) -> &Loaded {
-        &self.kernels
-            [self.own_ids[kernel.index()].expect("a task goes where its kernel is").index()]
-    }
-
-    pub(super) fn load(&mut self, id: KernelId, kernel: Kernel) {
-        let id = self.number(id);
-        let status = self.backend.load(id, &kernel);
-        let merge_limit = kernel.translation.table_records() as u16;
-        let Translation { can_fault, loop_words, .. } = kernel.translation;
-        let traits = KernelTraits { id, origin: Origin::Language, merge_limit, can_fault };
-        self.kernels.push(Loaded { status, traits, loop_words });
-        self.counters.kernels_loaded += 1;
-    }
-
-    pub(super) fn load_foreign(&mut self, id: KernelId, foreign: &Foreign) -> Result<Interface> {
-        let id = self.number(id);
-        let interface = self.backend.load_foreign(id, foreign);
-        let can_fault = interface.as_ref().is_ok_and(|interface| interface.can_fault);
-        let traits = KernelTraits { id, origin: foreign.origin(), merge_limit: 1, can_fault };
-        let status = interface.as_ref().map(drop).map_err(Clone::clone);
-        self.kernels.push(Loaded { status, traits, loop_words: Vec::new() });
-        self.counters.kernels_loaded += u64::from(traits.origin == Origin::Foreign);
-        interface
-    }
-
-    /// Whether work, with this kernel if any, can run at all.
-    #[inline]
-    pub(super) fn check(&self, kernel: Option<KernelId>) -> Result<(), &Error> {
-        let unloaded = kernel.and_then(|kernel| self.loaded(kernel).status.as_ref().err());
-        self.lost.as_ref().or(unloaded).map_or(Ok(()), Err)
-    }
-
-    /// Whether it has been given this kernel, if any. No other may be named to it.
-    pub(super) fn knows(&self, kernel: Option<KernelId>) -> bool {
-        kernel.is_none_or(|kernel| self.own_ids.get(kernel.index()).is_some_and(Option::is_some))
-    }
-
-    /// The launch as the back end knows it.
-    #[inline(always)]
-    fn own<'a>(&self, launch: LaunchParts<'a>) -> LaunchParts<'a> {
-        LaunchParts { kernel: self.loaded(launch.kernel).traits.id, ..launch }
-    }
-
-    /// How long launches like this one have taken.
-    pub(super) fn estimate(&mut self, launch: &Launch) -> Option<Nanos> {
-        let class = self.class_of(self.own(launch.into()));
-        self.lowerer.estimate(class)
-    }
-
-    #[inline(always)]
-    fn class_of(&mut self, own: LaunchParts<'_>) -> ClassId {
-        let (kernel, record) = (&self.kernels[own.kernel.index()], own.record);
-        let loop_sizes = kernel.loop_words.iter().map(|&word| record[word]);
-        self.lowerer.classify(kernel.traits, &record[EXTENT..][..own.rank.into()], loop_sizes)
-    }
-
-    #[inline(always)]
-    fn launch_item(&mut self, launch: LaunchParts<'_>, fingerprint: u64) -> Item {
-        let class = self.class_of(launch);
-        let lane = if launch.priority() > 0 { Lane::Urgent } else { Lane::Pool };
-        Item::Launch { class, lane, fingerprint }
     }
 
     /// Hands an instruction to lowering. One that is profiled must be a unit by itself.

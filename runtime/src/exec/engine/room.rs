@@ -16,6 +16,7 @@ use crate::exec::Shared;
 use crate::exec::pool::rounded;
 use crate::ir::{Access, Action, Block, DeviceId, MemoryId, NodeId, Space, Work};
 use crate::plan::{BackingId, Levels, Shortage, Want, Wants, join_overlapping};
+use crate::trace::events;
 
 /// With this much about to come back, a task waits for it rather than grow the pool.
 const RUN_AHEAD_BYTES: usize = 256 << 20;
@@ -237,7 +238,9 @@ impl Engine {
         self.lease_for_running_launches();
         for &id in victims {
             shared.signals.crowded.store(true, Ordering::Relaxed);
-            self.sites[self.planner.backings[id].device.index()].device.counters.evictions += 1;
+            let backing = &self.planner.backings[id];
+            events::evicted(self.buffers.storage(backing.buffer), backing);
+            self.sites[backing.device.index()].device.counters.evictions += 1;
             self.planner.save(id);
             self.admit_inserted(shared, None);
             self.planner.evict(id);

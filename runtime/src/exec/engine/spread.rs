@@ -9,6 +9,7 @@ use crate::exec::Shared;
 use crate::ir::{Action, DeviceId, MemoryId, NodeId, Space, Work};
 use crate::lower::Nanos;
 use crate::plan::{Candidate, Placement, Target};
+use crate::trace::events;
 
 /// A device gets no more tasks of unknown length than this at once, since a guess can be wrong by
 /// orders of magnitude.
@@ -105,6 +106,9 @@ impl Engine {
         if !id.is_inserted() && !offered.is_single() {
             site.device.counters.tasks += 1;
             self.sites[offered.first().index()].device.counters.tasks -= 1;
+        }
+        if !offered.is_single() {
+            events::placed(id, &placement, &candidates);
         }
         let node = &mut self.nodes[id];
         node.devices = placement.device.into();
