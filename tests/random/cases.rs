@@ -46,8 +46,8 @@ impl Kind {
     pub(super) fn small(self, seed: u64, backend: Backend) -> Case {
         let (size, phrases) = match seed % 50 {
             0 => (Size::Small, 60),
-            turn if self.is_tight && turn % 4 == 1 => (Size::Medium, 4),
-            _ => (Size::Small, 10),
+            turn if self.is_tight && turn % 4 == 1 => (Size::Medium, 3),
+            _ => (Size::Small, 7),
         };
         self.draw(seed, backend, (programs_per_case(backend), size, phrases))
     }
@@ -100,12 +100,14 @@ pub(super) fn with_fault(seed: u64, mut case: Case) -> Case {
 /// context lost there.
 pub(super) fn fail_each_call(seed: u64, post: &Post) {
     let kind = Kind { is_tight: seed & 1 != 0, has_several: seed & 2 != 0 };
-    let case = kind.draw(seed, Backend::Simulator, (2, Size::Small, 5));
-
+    let shape = (2, if kind.is_tight { Size::Medium } else { Size::Small }, 3);
+    // The work grows with the square of the length.
+    let mut cases = (seed << 16..).map(|seed| kind.draw(seed, Backend::Simulator, shape));
+    let case = cases.find(|case| (40..100).contains(&case.to_string().lines().count())).unwrap();
     let simulator = post.check(case.clone());
     for (call, _) in CALLS {
         let calls = simulator.calls(call);
-        // How often the runtime polls depends on timing, and most polls are alike.
+        // Most polls are alike, and so are the chunks of a launch that is cut.
         let stride = calls / if call == Query { 50 } else { 200 } + 1;
 
         for after in (0..calls).step_by(stride) {

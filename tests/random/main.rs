@@ -107,7 +107,7 @@ fn check_programs(kind: Kind, programs: u64, paths: &[&str]) {
 
 #[test]
 fn programs_give_the_sequential_results_and_errors() {
-    check_programs(Kind::default(), 2_000, &FAST_PATHS);
+    check_programs(Kind::default(), 3_000, &FAST_PATHS);
 }
 
 #[test]
@@ -130,7 +130,7 @@ fn programs_run_on_several_devices_with_tight_memory() {
 
 #[test]
 fn a_failure_of_any_kind_gives_the_sequential_result_or_its_cause() {
-    let tally = on_the_simulator(250, |seed, post| {
+    let tally = on_the_simulator(400, |seed, post| {
         let draw = if seed % 32 == 31 { Kind::large } else { Kind::small };
         post.check(cases::with_fault(seed, draw(Kind::any(seed), seed, Backend::Simulator)));
     });
@@ -142,8 +142,10 @@ fn a_failure_of_any_kind_gives_the_sequential_result_or_its_cause() {
 
 #[test]
 fn each_call_may_fail_in_its_turn() {
-    let tally = on_the_simulator(4, cases::fail_each_call);
-    tally.iter().for_each(|tally| tally.assert_includes(&["errors from faults"]));
+    let tally = on_the_simulator(8, cases::fail_each_call);
+    tally.iter().for_each(|tally| {
+        tally.assert_includes(&["errors from faults", "evictions", "peer copies"])
+    });
 }
 
 /// On the GPU if `ANABRANCH_DEVICE` names one, and otherwise on the simulator.
