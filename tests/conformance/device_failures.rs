@@ -72,7 +72,7 @@ fn a_rejected_download_fails_only_the_read_that_needed_it() {
 }
 
 #[test]
-fn a_kernel_that_does_not_load_fails_its_tasks_and_no_others() {
+fn a_kernel_that_does_not_load_fails_its_task_and_is_tried_again() {
     Targets::all().simulated().run(|rig| {
         let x = Buffer::from(vec![1; 4]);
         rig.simulator.fail(SimulatedCall::Load, 0);
@@ -84,6 +84,8 @@ fn a_kernel_that_does_not_load_fails_its_tasks_and_no_others() {
         x.clear_error().unwrap();
         assert_all(&x, 1);
         rig.assert_works();
+        rig.fill(&x, 3);
+        assert_all(&x, 3);
     });
 }
 

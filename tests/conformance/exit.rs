@@ -1,8 +1,10 @@
 //! A process may end with work pending, and then says what would otherwise be lost.
 
 use std::cell::OnceCell;
-use std::sync::OnceLock;
+use std::sync::{OnceLock, mpsc};
+use std::time::Duration;
 
+use anabranch::NativeStream;
 use anabranch::prelude::*;
 
 use crate::support::kernels::{add_element, affine};
@@ -85,4 +87,30 @@ fn errors_that_nobody_saw_and_abandoned_host_tasks_are_printed_at_exit() {
         assert_mentions(stderr, &["overlooked", "index 5", "abandoned at exit: 2"]);
         assert!(!stderr.contains("noticed"), "{stderr}");
     });
+}
+
+#[test]
+fn an_exit_cuts_a_backlog_of_slow_calls_short() {
+    if !is_child() {
+        return Targets::backends().gpus().for_each(|target| {
+            assert_mentions(Child::on(target.backend).exits_with(0), &["the process is exiting"]);
+        });
+    }
+    let (queue, x) = (Queue::new().unwrap(), Buffer::zeroed(1));
+    let (gate, (sender, begun)) = (Gate::before_filling(&queue, &x, 0), mpsc::channel());
+    for _ in 0..400 {
+        let sender = sender.clone();
+        let dawdle = move |_: &NativeStream, ()| {
+            _ = sender.send(());
+            std::thread::sleep(Duration::from_millis(100));
+            Ok(())
+        };
+        queue.submit(|h| {
+            h.read(&x);
+            // SAFETY: it enqueues nothing.
+            unsafe { h.native((), dawdle) };
+        });
+    }
+    gate.open();
+    begun.recv().unwrap();
 }

@@ -1,6 +1,7 @@
 //! The end of a runtime, whether its last handle goes or the process exits.
 
 use std::io::Write;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Once, Weak};
 use std::time::Duration;
 
@@ -8,11 +9,14 @@ use parking_lot::Mutex;
 
 use super::Shared;
 use super::engine::Engine;
-use crate::error::Error;
+use crate::error::{Error, ErrorKind, Result};
 use crate::ir::DeviceSet;
 
-/// A thread inside a driver call may keep the engine for a while, but must not hold up the exit.
-const EXIT_PATIENCE: Duration = Duration::from_secs(5);
+/// How long the exit waits for a thread that is calling a device: first to finish all that it has
+/// to hand over, and then to return from one call.
+const EXIT_PATIENCE: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(5)];
+
+static IS_OVERDUE: AtomicBool = AtomicBool::new(false);
 
 static RUNTIMES: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
 
@@ -30,10 +34,23 @@ pub(super) fn register(shared: &Arc<Shared>, uses_driver: bool) {
     });
 }
 
+/// Fails once the process is waiting to exit. The driver must not be called while it shuts down.
+#[inline]
+pub(super) fn check_not_overdue() -> Result<()> {
+    match IS_OVERDUE.load(Ordering::Relaxed) {
+        false => Ok(()),
+        true => Err(ErrorKind::DeviceLost { cause: "the process is exiting".into() }.into()),
+    }
+}
+
 extern "C" fn at_exit() {
     let runtimes = std::mem::take(&mut *RUNTIMES.lock());
     for shared in runtimes.iter().filter_map(Weak::upgrade) {
-        match shared.engine.try_lock_for(EXIT_PATIENCE) {
+        let hurry = || {
+            IS_OVERDUE.store(true, Ordering::Relaxed);
+            shared.engine.try_lock_for(EXIT_PATIENCE[1])
+        };
+        match shared.engine.try_lock_for(EXIT_PATIENCE[0]).or_else(hurry) {
             Some(mut engine) => finish(&shared, &mut engine),
             None => write_dumps_now(&shared),
         }

@@ -10,7 +10,7 @@ use crate::backend::{
     Call, EventId, Expected, Footprint, GraphNode, NodeWork, SERIALS_PER_STREAM, Transfer,
 };
 use crate::error::{ErrorKind, Result};
-use crate::exec::Counters;
+use crate::exec::{Counters, exit};
 use crate::foreign::Closures;
 use crate::ir::{NodeId, Space};
 use crate::kernel::abi::set_serial;
@@ -77,7 +77,7 @@ impl Device {
 
     fn unless_lost(&mut self, calls: impl FnOnce(&mut Self) -> Result<()>) {
         if self.lost.is_none()
-            && let Err(error) = calls(self)
+            && let Err(error) = exit::check_not_overdue().and_then(|()| calls(self))
         {
             self.lose(&error);
         }

@@ -6,13 +6,15 @@ use crate::error::{Error, Result};
 use crate::exec::inbox::LaunchParts;
 use crate::foreign::{Foreign, Interface};
 use crate::ir::{KernelId, Launch};
-use crate::kernel::abi::{EXTENT, Translation};
+use crate::kernel::abi::EXTENT;
 use crate::lower::{ClassId, Item, KernelTraits, Lane, Nanos, Origin};
 
 pub(super) struct Loaded {
     status: Result<()>,
     pub(super) traits: KernelTraits,
     loop_words: Vec<usize>,
+    /// Kept if it failed to load, with the number of tasks that have asked for it.
+    spare: Option<Box<(Kernel, u64)>>,
 }
 
 impl Device {
@@ -29,13 +31,31 @@ impl Device {
     }
 
     pub(in crate::exec) fn load(&mut self, id: KernelId, kernel: Kernel) {
+        self.counters.kernels_loaded += 1;
+        self.load_after(id, kernel, 0);
+    }
+
+    /// A kernel may have failed to load only because the device was full. It is tried again for its
+    /// second task, its fourth and so on, so that one that can never load costs little.
+    pub(in crate::exec) fn load_if_failed(&mut self, id: KernelId) {
+        let own = self.loaded(id).traits.id;
+        let spare = &mut self.kernels[own.index()].spare;
+        let due = spare.take_if(|spare| {
+            spare.1 += 1;
+            spare.1 > 1 && spare.1.is_power_of_two() && self.lost.is_none()
+        });
+        due.into_iter().for_each(|spare| self.load_after(id, spare.0, spare.1));
+    }
+
+    fn load_after(&mut self, id: KernelId, kernel: Kernel, requests: u64) {
         let id = self.number(id);
         let status = self.backend.load(id, &kernel);
         let merge_limit = kernel.translation.table_records() as u16;
-        let Translation { can_fault, loop_words, .. } = kernel.translation;
+        let (can_fault, loop_words) =
+            (kernel.translation.can_fault, kernel.translation.loop_words.clone());
         let traits = KernelTraits { id, origin: Origin::Language, merge_limit, can_fault };
-        self.kernels.push(Loaded { status, traits, loop_words });
-        self.counters.kernels_loaded += 1;
+        let spare = status.is_err().then(|| Box::new((kernel, requests)));
+        self.kernels.push(Loaded { status, traits, loop_words, spare });
     }
 
     pub(in crate::exec) fn load_foreign(
@@ -48,7 +68,7 @@ impl Device {
         let can_fault = interface.as_ref().is_ok_and(|interface| interface.can_fault);
         let traits = KernelTraits { id, origin: foreign.origin(), merge_limit: 1, can_fault };
         let status = interface.as_ref().map(drop).map_err(Clone::clone);
-        self.kernels.push(Loaded { status, traits, loop_words: Vec::new() });
+        self.kernels.push(Loaded { status, traits, loop_words: Vec::new(), spare: None });
         self.counters.kernels_loaded += u64::from(traits.origin == Origin::Foreign);
         interface
     }

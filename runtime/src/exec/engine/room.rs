@@ -45,7 +45,9 @@ impl Engine {
         }
         let action = &work.action;
         let (device, turn) = (self.nodes[id].devices.first(), self.nodes[id].turn(id));
-        self.sites[device.index()].device.check(action.kernel()).map_err(Clone::clone)?;
+        let site = &mut self.sites[device.index()];
+        action.kernel().into_iter().for_each(|kernel| site.device.load_if_failed(kernel));
+        site.device.check(action.kernel()).map_err(Clone::clone)?;
         let is_ready = self.find_room(shared, (device, turn), action)?;
         let line = &mut self.sites[device.index()].line;
         match is_ready {
