@@ -99,11 +99,12 @@ impl Timeline<'_> {
         });
         let busy = self.busy();
         let mut meaning = "calls at once while busy".to_owned();
-        if copies > 0 {
-            meaning += &format!(
-                "; {} of copying was beside a kernel",
-                percent(kernels + copies - busy, copies)
-            );
+        let both = kernels + copies - busy;
+        // At best, all of the shorter is hidden.
+        if kernels >= copies && copies > 0 {
+            meaning += &format!("; {} of copying was beside a kernel", percent(both, copies));
+        } else if kernels > 0 && copies > 0 {
+            meaning += &format!("; {} of kernel time was beside a copy", percent(both, kernels));
         }
         ["Overlap".into(), format!("{:.1}×", total as f64 / busy.max(1) as f64), meaning]
     }

@@ -100,10 +100,9 @@ class Step {
     return [this, ...this.inserted].flatMap((step) => step.run ?? []);
   }
 
-  /** Its own run, or else the first of its parts. @returns {Run | null} */
+  /** Its own run, or else the first of those that were inserted for it. @returns {Run | null} */
   firstRun() {
-    const parts = this.inserted.filter((step) => step.kind === "part of a kernel");
-    return this.run ?? parts[0]?.run ?? this.allRuns()[0] ?? null;
+    return this.run ?? this.allRuns().sort((a, b) => a.start - b.start)[0] ?? null;
   }
 }
 

@@ -75,7 +75,7 @@ function blame(step, run, subject = "It") {
       const earlier = steps[edge[0]];
       // What held up its own copy held it up too.
       if (earlier.run && earlier.cause === (step.cause ?? step.index) && earlier.bytes > 0 && !(step.cause !== null && step.bytes > 0)) {
-        return ["It waited last for its own ", link(earlier), ". ", ...blame(earlier, earlier.run, "That in turn")];
+        return [`${subject} waited last for its own `, link(earlier), ". ", ...blame(earlier, earlier.run, "That in turn")];
       }
       return [`${subject} waited last for `, link(earlier), `: ${reason(edge)}.`, ...needer];
     }
@@ -125,9 +125,11 @@ function rounds(step) {
 /** @param {Step} step @returns {Content[]} */
 function describeStep(step) {
   const run = step.firstRun();
-  const waitedFor = bySteps(step.before(), 0).sort(([a], [b]) => (b.run?.end ?? 0) - (a.run?.end ?? 0));
+  const parts = step.inserted.filter((inserted) => inserted.bytes === 0);
+  const earlier = bySteps(step.before(), 0).filter(([other]) => step.run || other.cause !== step.index);
+  const waitedFor = earlier.sort(([a], [b]) => (b.run?.end ?? 0) - (a.run?.end ?? 0));
   const ahead = step.run && step.run.previous !== null ? runs[step.run.previous] : null;
-  const onlyAhead = ahead && !waitedFor.some(([earlier]) => earlier.run === ahead) ? [ahead] : [];
+  const onlyAhead = ahead && ahead.end > (step.submitted ?? 0) && !waitedFor.some(([other]) => other.run === ahead) ? [ahead] : [];
   const copies = step.inserted.filter((inserted) => inserted.bytes > 0);
   const total = formatBytes(copies.reduce((sum, copy) => sum + copy.bytes, 0));
   const size = step.bytes > 0 ? ` of ${formatBytes(step.bytes)}` : "";
@@ -139,13 +141,14 @@ function describeStep(step) {
     element("p", "", ...origin),
     element("p", "", ...describeRun(step)),
     ...(step.error === null ? [] : [element("p", "failed", step.error)]),
-    ...(run && step.kind !== "wait" ? [element("p", "why", ...blame(step, run), lag(run))] : []),
+    ...(run && step.kind !== "wait" ? [element("p", "why", ...(step.run ? blame(step, run) : blame(run.steps[0], run, "Its first step")), lag(run))] : []),
     ...section("Accessors", step.accessors, ([buffer, range, usage, bytes]) =>
       [`${step.cause !== null && step.bytes > 0 && usage === 1 ? "moves" : USAGES[usage]} `, element("b", "", texts[buffer]), `${texts[range]} (${formatBytes(bytes)})`]),
     ...section("Waits for", waitedFor, describeNeighbour),
     ...section("Ahead of it on its stream", onlyAhead, (other) => [linkToRun(other)]),
     ...section(`Copies that it caused (${total})`, copies, (copy) =>
       [link(copy), ` ${formatBytes(copy.bytes)}`, copy.run?.measured ? `, ${timing(copy.run)}` : ""]),
+    ...section("Parts that it was cut into", parts, (part) => [link(part), part.run?.measured ? ` ${timing(part.run)}` : ""]),
     ...section("Needed by", bySteps(step.after(), 1), describeNeighbour),
     ...section(`In the same ${step.run?.batch}`, step.run?.steps.filter((other) => other !== step) ?? [], (other) => [link(other)]),
   ];

@@ -154,7 +154,8 @@ class Timeline {
     const start = own.reduce((least, run) => Math.min(least, run.start), Infinity);
     const end = own.reduce((most, run) => Math.max(most, run.end), start + 100);
     const [left, right] = [start, end].map(this.projection());
-    if (right - left < 12) this.frame(start, end, 12);
+    if (own.length > 1 && right - left < 200) this.frame(start, end, 0.5);
+    else if (right - left < 12) this.frame(start, end, 12);
     else if (right - left > this.width()) this.frame(start, end, 0.1);
     else if (left < this.gutter || right > this.gutter + this.width()) this.pan(this.gutter + (this.width() - left - right) / 2);
     const lanes = byId("lanes", HTMLElement);
