@@ -124,7 +124,7 @@ impl Setup {
     /// It has no effect on the other back ends.
     pub(super) fn simulator(&self) -> Simulator {
         let mut simulator = Simulator::new(self.interleaving)
-            .uneven(self.interleaving % 4 > 0)
+            .uneven(!self.interleaving.is_multiple_of(4))
             .compile_kernels(self.compiles);
         if let Room::Capacity(bytes) = self.room {
             simulator = simulator.memory(bytes);
