@@ -17,7 +17,7 @@ const RUNS: usize = 4;
 fn main() -> Result<()> {
     let chosen = Vec::from_iter(std::env::args().skip(1).filter(|it| !it.starts_with("--")));
     let is_chosen = |name: &str| chosen.is_empty() || chosen.iter().any(|it| it == name);
-    let on_gpu: [(&str, fn() -> Result<()>); 2] = [("stream", stream::run), ("gemm", gemm::run)];
+    let on_gpu = [("stream", stream::run as fn() -> _), ("gemm", gemm::run)];
     for (name, run) in on_gpu.into_iter().filter(|(name, _)| is_chosen(name)) {
         match Device::gpu().info() {
             Ok(info) => {

@@ -40,7 +40,7 @@ pub enum ErrorKind {
     Deadlock { held: String },
     #[error(
         "out of {memory} memory: {requested} bytes were asked for{}",
-        if *.available > 0 { format!(" and {available} are available") } else { String::new() }
+        if *.available > 0 || *.memory == "device" { format!(" and {available} are available") } else { String::new() }
     )]
     OutOfMemory { memory: &'static str, requested: usize, available: usize },
     #[error("no usable CUDA driver: {reason}; install the NVIDIA driver, or use the CPU device")]

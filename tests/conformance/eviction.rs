@@ -98,6 +98,18 @@ fn a_task_gives_up_its_own_whole_buffer_to_fit_its_other_ranges() {
 }
 
 #[test]
+fn copies_between_pinned_and_ordinary_buffers_may_be_larger_than_the_device() {
+    with_limit(Targets::backends(), |rig| {
+        let (pinned, x) = (Buffer::pinned(&rig.queue, LIMIT).unwrap(), ones(LIMIT));
+        rig.add(1, &x);
+        rig.copy(&x, &pinned);
+        rig.add(1, &pinned);
+        rig.copy(&pinned, &x);
+        assert_all(&x, 3);
+    });
+}
+
+#[test]
 fn a_streaming_pass_moves_each_byte_once_each_way() {
     with_limit(Targets::backends(), |rig| {
         let (x, y) = (ones(LIMIT), Buffer::zeroed(LIMIT));
@@ -278,6 +290,12 @@ fn a_launch_whose_chunks_cannot_fit_loses_nothing() {
     with_limit(Targets::all(), |rig| {
         // The table leaves room for a chunk, but not once it has been rounded up to a block.
         let (table, sum) = (ones(LIMIT / 4 - 20_000), ones(100_000));
+        let refused = rig.add_element(&table, 0, &sum.slice(..1000)).wait();
+        assert_fails!(
+            refused,
+            ErrorKind::OutOfMemory { requested: 4_194_305.., available: LIMIT, .. }
+        );
+        sum.clear_error().unwrap();
         assert_fails!(rig.add_element(&table, 0, &sum).wait(), ErrorKind::OutOfMemory { .. });
         sum.clear_error().unwrap();
         assert_all(&sum, 1);

@@ -95,8 +95,8 @@ impl Queue {
     ///
     /// A command that is not valid is refused: its event, the next [`wait`](Self::wait) and reads
     /// of what it should have written return the reason. If `describe` panics, nothing is submitted.
-    /// This holds back only while thousands of commands are waiting for the device, and to compile
-    /// a kernel on its first use.
+    /// This holds back only while thousands of commands or a gibibyte of dropped buffers are waiting
+    /// for a device, and to compile a kernel on its first use.
     #[track_caller]
     #[inline]
     pub fn submit(&self, describe: impl for<'h> FnOnce(&Handler<'h>)) -> Event {

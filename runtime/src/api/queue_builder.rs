@@ -51,7 +51,7 @@ impl QueueBuilder {
         Self { home: Home::Devices(Vec::from_iter(devices)), ..self }
     }
 
-    /// Puts it on this runtime's devices. Of this and [`device`](Self::device), the later call counts.
+    /// Puts it on this runtime's devices. Of this, `device` and `devices`, the last call counts.
     pub fn runtime(self, runtime: &Runtime) -> Self {
         Self { home: Home::Runtime(runtime.clone()), ..self }
     }

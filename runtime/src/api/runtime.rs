@@ -55,7 +55,8 @@ impl RuntimeBuilder {
     }
 
     /// The most memory that buffers may take on each device, beyond which some are evicted. The
-    /// default is what is free. The CPU has no device memory to limit.
+    /// default is what is free, less a reserve for code and libraries.
+    /// The CPU has no device memory to limit.
     pub fn device_memory_limit(self, bytes: usize) -> Self {
         Self { device_memory_limit: Some(bytes), ..self }
     }

@@ -143,10 +143,13 @@ pub(super) fn render(tasks: &TaskGraph) -> String {
     for (index, (run, slot)) in timeline.runs().enumerate() {
         rows.entry((run.lane, slot.row)).or_default().push(index);
     }
-    let processes = std::iter::once("host").chain(tasks.devices.iter().map(String::as_str));
-    let processes = (HOST_PROCESS..).zip(processes);
+    let devices = tasks.devices.iter().enumerate().map(|(index, name)| match tasks.devices.len() {
+        1 => name.clone(),
+        _ => format!("device {index}: {name}"),
+    });
+    let processes = (HOST_PROCESS..).zip(std::iter::once("host".into()).chain(devices));
     let mut events =
-        Vec::from_iter(processes.map(|(pid, name)| naming("process_name", pid, 0, name)));
+        Vec::from_iter(processes.map(|(pid, name)| naming("process_name", pid, 0, &name)));
     let mut places = vec![Place::default(); tasks.runs.len()];
     let critical = BTreeSet::from_iter(&timeline.critical);
     // Perfetto takes a thread with the number of its process for the main one.

@@ -181,23 +181,28 @@ impl<'a> Inspector<'a> {
     /// Delays on the critical path that no flow of data explains.
     fn needless_delays(&mut self) {
         let Self { tasks, timeline, .. } = *self;
+        let task_of = |step: NodeIndex| tasks.graph[step].cause.unwrap_or(step);
+        // Brief launches share a stream on purpose, and so do the parts of one task.
+        let is_avoidable = |ahead: usize, step| {
+            matches!(tasks.runs[ahead].steps[..], [other] if task_of(other) != task_of(step))
+                && timeline.slots[ahead].duration() > LONG_NANOS
+        };
         let cases = timeline.critical.iter().filter(|_| tasks.is_timed).filter_map(|&index| {
             let (run, slot) = (&tasks.runs[index], &timeline.slots[index]);
             let is_in_pool = matches!(run.lane, Lane::Stream { purpose: Purpose::Pool, .. });
-// Brief launches share a stream on purpose.
-let is_long = |ahead: usize| tasks.runs[ahead].steps.len() == 1 && timeline.slots[ahead].duration() > LONG_NANOS;
-let (why, step) = match slot.blocker {
-                Blocker::StreamOrder(ahead) if is_in_pool && is_long(ahead) => (
-                    "only for stream order, behind work that it does not need: a priority or more streams would start it sooner".into(),
-                    run.steps[0],
-                ),
+            let (why, step) = match slot.blocker {
+                Blocker::StreamOrder(ahead) if is_in_pool && is_avoidable(ahead, run.steps[0]) => {
+                    let why = "only for stream order, behind work that it does not need: \
+                               a priority or more streams would start it sooner";
+                    (why.into(), run.steps[0])
+                }
                 Blocker::Dependency(link) => {
                     let (_, step) = tasks.graph.edge_endpoints(link.edge)?;
                     (avoidable(&tasks.graph[link.edge], &tasks.graph[step])?, step)
                 }
                 _ => return None,
             };
-            Some((why, tasks.graph[step].cause.unwrap_or(step), slot.delay))
+            Some((why, task_of(step), slot.delay))
         });
         let notable = timeline.busy() / NOTABLE_SHARE;
         self.report(tally(cases), |why, step, Tally { cases, weight, .. }| {

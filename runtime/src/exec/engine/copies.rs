@@ -15,17 +15,23 @@ impl Engine {
         [0, 1].map(|end| self.span_of(id, end))
     }
 
-    /// Chooses the memory that a user's copy writes. An ordinary buffer that the device has never
-    /// seen, and that is filled from a device allocation, is taken to be wanted on the host.
-    pub(super) fn aim(&self, id: NodeId, route: Route) -> MemoryId {
-        let (accesses, device) = (&self.nodes[id].header.accesses, self.nodes[id].devices.first());
+    /// Chooses the memory that a user's copy writes. An ordinary buffer is taken to be wanted on the
+    /// host if the device has never seen it and it is filled from a device allocation, or if it
+    /// would crowd the device.
+    pub(super) fn aim(&mut self, id: NodeId, route: Route) -> MemoryId {
+        let device = self.nodes[id].devices.first();
+        let (room, memory) = (self.room_on(device), self.sites[device.index()].memory);
+        let (accesses, backings) = (&self.nodes[id].header.accesses, &self.planner.backings);
+        let destination = &accesses[route.destination];
         let placement = |end: usize| self.buffers.storage(accesses[end].buffer).placement();
         let is_download = placement(route.source) == Some(Space::Device)
-            && !self.planner.backings.has_any(accesses[route.destination].buffer, device);
-        let otherwise = if is_download { Space::Host } else { Space::Device };
+            && !backings.has_any(destination.buffer, device);
+        let crowds = !backings.is_whole(destination, memory)
+            && backings.region(destination).bytes() > room / 2;
+        let otherwise = if is_download || crowds { Space::Host } else { Space::Device };
         match placement(route.destination).unwrap_or(otherwise) {
             Space::Host => MemoryId::HOST,
-            Space::Device => self.sites[device.index()].memory,
+            Space::Device => memory,
         }
     }
 

@@ -157,10 +157,17 @@ impl Engine {
         let (backings, memory) = (&self.planner.backings, MemoryId::of(device));
         let accesses = self.nodes[id].header.accesses.iter();
         let in_place = accesses.filter(|access| backings.is_whole(access, memory));
-        let in_place: usize = in_place.map(|access| backings.region(access).bytes()).sum();
-        let requested = wants.iter().map(Want::bytes).fold(in_place, usize::saturating_add);
+        let in_place = in_place.map(|access| backings.region(access).bytes());
+        let sizes = Vec::from_iter(wants.iter().map(Want::bytes).chain(in_place));
         let capacity = self.sites[device.index()].pool.capacity();
         let available = capacity.saturating_sub(backings.levels(device).held);
+        // If only the rounding to blocks is in the way, the figure must show that.
+        let total = |size: fn(usize) -> usize| {
+            sizes.iter().copied().map(size).fold(0, usize::saturating_add)
+        };
+        let requested = Some(total(|bytes| bytes))
+            .filter(|&exact| exact > available)
+            .unwrap_or_else(|| total(rounded));
         ErrorKind::OutOfMemory { memory: "device", requested, available }.into()
     }
 

@@ -24,7 +24,7 @@ pub(super) struct Placed {
 
 impl Engine {
     /// The most that a task's data may take on a device.
-    fn room_on(&mut self, device: DeviceId) -> usize {
+    pub(super) fn room_on(&mut self, device: DeviceId) -> usize {
         let site = &mut self.sites[device.index()];
         if site.memory == MemoryId::HOST {
             return usize::MAX;

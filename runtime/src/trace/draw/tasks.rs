@@ -74,7 +74,7 @@ fn additions(inserted: &[&Step], tasks: usize) -> Vec<String> {
             .then(|| format!("{verb} {} ({}{in_all})", buffers.join(", "), bytes(size)))
     }));
     if of_kind(StepKind::Chunk).next().is_some() {
-        lines.push("cut into parts, to overlap with copies".into());
+        lines.push("cut into parts".into());
     }
     lines
 }
