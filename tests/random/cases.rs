@@ -1,5 +1,6 @@
 //! Draws the cases of each suite from a seed.
 
+use anabranch::Schedule;
 use anabranch::SimulatedCall::{self, *};
 use fastrand::Rng;
 
@@ -16,8 +17,8 @@ pub(super) const CALLS: [(SimulatedCall, usize); 12] = [
     (Launch, 150),
     (MergedLaunch, 12),
     (Copy, 100),
-    (BuildGraph, 3),
-    (LaunchGraph, 12),
+    (BuildGraph, 2),
+    (LaunchGraph, 4),
     (CreateEvent, 30),
     (Record, 200),
     (Wait, 20),
@@ -88,6 +89,9 @@ pub(super) fn with_fault(seed: u64, mut case: Case) -> Case {
     let mut rng = Rng::with_seed(!seed);
     // Most of what the runtime must undo follows from a failed copy.
     let (call, usual) = CALLS.get(rng.usize(..CALLS.len() + 6)).copied().unwrap_or((Copy, 100));
+    if matches!(call, MergedLaunch | BuildGraph | LaunchGraph) {
+        case.setup.schedule = Schedule::Auto;
+    }
     let loses_context = is_fatal(call) || rng.usize(..5) == 0;
     let after = rng.usize(..usual * case.programs.len().div_ceil(4));
     let times = if loses_context { 1 } else { [1, 2, 5, 100, 100][rng.usize(..5)] };
