@@ -376,6 +376,25 @@ fn a_replay_is_right_after_its_buffers_have_moved() {
 }
 
 #[test]
+fn a_replay_runs_when_its_buffers_no_longer_fit_at_once() {
+    with_limit(Targets::backends(), |rig| {
+        let buffers = [ones(QUARTER), ones(QUARTER)];
+        let add_in_turn =
+            |_: &Queue| buffers.iter().cycle().take(40).for_each(|x| _ = rig.add(1, x));
+        let graph = rig.queue.record(add_in_turn).unwrap();
+        (0..2).for_each(|_| rig.queue.replay(&graph).wait().unwrap());
+        assert_eq!(rig.counters().recorded_launches, 1);
+        let gate = Gate::before_filling(&rig.queue, &buffers[0], 0);
+        let replay = rig.queue.replay(&graph);
+        let _taken = rig.queue.malloc_device::<i32, 1>(5 * QUARTER / 2).unwrap();
+        gate.open();
+        replay.wait().unwrap();
+        assert_all(&buffers[0], 20);
+        assert_all(&buffers[1], 61);
+    });
+}
+
+#[test]
 fn nothing_is_written_back_into_a_slice_after_its_scope() {
     with_limit(Targets::backends(), |rig| {
         let mut elements = vec![1; QUARTER];

@@ -120,8 +120,9 @@ impl Graph {
     pub(super) fn replay(&self, queue: &QueueOrder, label: &Label) -> Event {
         let shared = &self.runtime.handle.shared;
         let Content { commands, trial, programs } = &*self.content;
-        let as_one = shared.can_replay_as_one(self.runtime.devices);
-        if as_one && programs.get().is_none() {
+        // Looking at the trial may make it evict, so this is asked again afterwards.
+        let as_one = || shared.can_replay_as_one(self.runtime.devices);
+        if as_one() && programs.get().is_none() {
             let latest = trial.lock().clone();
             match latest.as_ref().and_then(Event::has_succeeded) {
                 Some(true) => drop(programs.get_or_init(|| self.plan(shared))),
@@ -129,7 +130,7 @@ impl Graph {
                 None => {}
             }
         }
-        let programs = programs.get().filter(|_| as_one).into_iter().flatten();
+        let programs = programs.get().filter(|_| as_one()).into_iter().flatten();
         let mut programs =
             programs.filter(|(_, program)| !program.is_rejected.load(Ordering::Relaxed)).peekable();
         let mut next = 0;

@@ -8,10 +8,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::zeroed_bit;
+use super::{Planner, zeroed_bit};
 use crate::error::Error;
 use crate::hazard::Tracker;
-use crate::ir::{Access, Accesses, BufferId, Label, Launch, Mode, NodeId};
+use crate::ir::{Access, Accesses, Action, BufferId, Deps, Label, Launch, Mode, NodeId, Work};
 use crate::kernel::abi::TAG;
 use crate::region::Shape;
 
@@ -101,6 +101,19 @@ impl Program {
             steps,
             is_rejected: AtomicBool::new(false),
         }
+    }
+}
+
+impl Planner {
+    /// Inserts a program's launches, each after the one before and yet to be planned, and returns them.
+    pub(crate) fn unroll(&mut self, program: &Program, hazards: &[NodeId]) -> Deps {
+        let mut launches = Deps::new();
+        for RecordedLaunch { accesses, launch, .. } in &program.launches {
+            let deps = launches.last().map_or(hazards, std::slice::from_ref).into();
+            let work = Work { deps, action: Action::Launch(launch.clone()) };
+            launches.push(self.insert_with(accesses.clone(), work));
+        }
+        launches
     }
 }
 

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::binding::footprints;
 use super::nodes::{Gathered, Need, Node, Parked, Stage, Step, Touched};
 use super::{Completion, Engine};
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::exec::device::{Device, MemoryOp};
 use crate::exec::{Holding, Shared};
 use crate::ir::{
@@ -104,6 +104,12 @@ impl Engine {
         match ready {
             Ok(true) => {}
             Ok(false) => return None,
+            Err(error)
+                if matches!(error.kind(), ErrorKind::OutOfMemory { .. })
+                    && self.unroll(shared, id, work) =>
+            {
+                return Some(Step::Plan);
+            }
             Err(error) => {
                 self.leave_lines(id);
                 let refusal = Action::Refuse(error.clone());

@@ -71,7 +71,7 @@ pub(super) struct Node {
     /// Its memory, unless it passed every gate at once or needs none.
     pub(super) bound: Option<Box<Bound>>,
     pub(super) is_host_task: bool,
-    /// A launch that has become a join of its chunks.
+    /// A launch or a replay that has become a join of its parts.
     pub(super) is_cut: bool,
     /// Nodes that are parked on this one.
     pub(super) waiters: SmallVec<[NodeId; 2]>,

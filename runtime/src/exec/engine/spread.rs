@@ -6,10 +6,11 @@ use smallvec::SmallVec;
 
 use super::Engine;
 use crate::exec::Shared;
-use crate::ir::{Action, DeviceId, MemoryId, NodeId, Space, Work};
+use crate::ir::{Action, Deps, DeviceId, MemoryId, NodeId, Space, Work};
 use crate::lower::Nanos;
-use crate::plan::{Candidate, Placement, Target};
+use crate::plan::{Candidate, Placement, Replay, Target};
 use crate::trace::events;
+use crate::unwind::drop_quietly;
 
 /// A device gets no more tasks of unknown length than this at once, since a guess can be wrong by
 /// orders of magnitude.
@@ -52,12 +53,30 @@ impl Engine {
         };
         site.device.counters.chunked_launches += 1;
         let deps = self.planner.cut(launch, accesses, &work.deps, length);
-        *work = Work { deps, action: Action::Join };
+        self.join_parts(shared, id, work, deps);
+        true
+    }
+
+    /// Makes a replay whose buffers no longer fit at once a join of its launches.
+    pub(super) fn unroll(&mut self, shared: &Arc<Shared>, id: NodeId, work: &mut Work) -> bool {
+        let Action::Replay(Replay { program, skipped, .. }) = &work.action else { return false };
+        if !skipped.is_empty() {
+            return false;
+        }
+        let deps = self.planner.unroll(program, &work.deps);
+        self.join_parts(shared, id, work, deps);
+        true
+    }
+
+    fn join_parts(&mut self, shared: &Arc<Shared>, id: NodeId, work: &mut Work, parts: Deps) {
+        let whole = std::mem::replace(work, Work { deps: parts, action: Action::Join });
+        if let Action::Replay(replay) = whole.action {
+            shared.workers.run(move || drop_quietly(replay));
+        }
         self.nodes[id].is_cut = true;
         self.leave_lines(id);
         self.admit_inserted(shared, Some(id));
         shared.recorder.planned(id, work);
-        true
     }
 
     /// Settles a task's device. Returns false if it must wait for the devices to be timed.
