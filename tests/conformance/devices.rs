@@ -240,7 +240,7 @@ fn the_queues_of_the_process_share_buffers_and_events() {
     let all = Queue::builder().devices(Device::all()).build().unwrap();
     let first = step(&on_cpu, &x);
     best.submit(|h| h.depends_on(&first)).wait().unwrap();
-    [&best, &all, &on_cpu].map(|queue| step(queue, &x));
+    [&best, &all, &on_cpu].into_iter().for_each(|queue| drop(step(queue, &x)));
     assert_all(&x, 15);
     assert_eq!(on_cpu.runtime().device_info().kind, DeviceKind::Cpu);
     assert_eq!(all.runtime().device_count(), Device::all().len());

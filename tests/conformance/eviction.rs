@@ -169,7 +169,7 @@ fn tiles_of_large_arrays_take_only_their_own_room() {
 
         let from = Buffer::from_vec([128; 3], Vec::from_iter(0..1 << 21)).unwrap();
         let to = Buffer::<i32, 3>::zeroed([128; 3]);
-        for (from, to) in from.tiles([50, 70, 60]).into_iter().zip(to.tiles([50, 70, 60])) {
+        for (from, to) in from.tiles([50, 70, 60]).zip(to.tiles([50, 70, 60])) {
             rig.queue
                 .submit(|h| h.parallel_for(to.extent(), add_block(h.read(&from), h.write(&to))));
         }
@@ -187,7 +187,7 @@ fn library_calls_are_told_the_strides_of_packed_tiles() {
             Buffer::from_vec([2, 2], vec![2.0, 0.0, 0.0, 2.0]).unwrap(),
             Buffer::zeroed([order; 2]),
         );
-        for (a, c) in a.tiles([order, 2]).into_iter().zip(c.tiles([order, 2])).take(20) {
+        for (a, c) in a.tiles([order, 2]).zip(c.tiles([order, 2])).take(20) {
             rig.queue.submit(|h| {
                 gemm(
                     h,
@@ -281,7 +281,9 @@ fn a_task_that_can_never_fit_says_so_with_the_sizes_and_loses_nothing() {
         );
         sum.clear_error().unwrap();
         rig.add_element(&table.slice(..LIMIT / 5), 0, &sum);
-        [(&table, 2), (&sum, 3), (&bystander, 2)].map(|(buffer, value)| assert_all(buffer, value));
+        assert_all(&table, 2);
+        assert_all(&sum, 3);
+        assert_all(&bystander, 2);
     });
 }
 
@@ -365,7 +367,7 @@ fn a_replay_is_right_after_its_buffers_have_moved() {
         // This one is a single task already when the eviction comes.
         let (order, other) = (Buffer::zeroed(1), ones(5 * QUARTER / 2));
         let gate = Gate::before_filling(&rig.queue, &order, 0);
-        rig.queue.submit(|h| drop((h.read(&order), h.write(&y), h.read(&other))));
+        rig.queue.submit(|h| _ = (h.read(&order), h.write(&y), h.read(&other)));
         rig.queue.replay(&graph);
         gate.open();
         rig.queue.wait().unwrap();
