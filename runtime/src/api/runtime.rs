@@ -205,8 +205,7 @@ impl Runtime {
 
     /// Its devices that have a memory of their own.
     pub(super) fn gpus(&self) -> Option<DeviceSet> {
-        let is_gpu = |&device: &_| self.handle.shared.properties(device).compute == Space::Device;
-        Some(self.devices.iter().filter(is_gpu).collect::<DeviceSet>()).filter(|it| it.len() > 0)
+        self.devices.filter(|id| self.handle.shared.properties(id).compute == Space::Device)
     }
 
     /// The device that stands for all.

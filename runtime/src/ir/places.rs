@@ -54,11 +54,14 @@ impl DeviceSet {
         (0..end as u8).map(DeviceId).filter(move |&device| self.contains(device))
     }
 
+    /// Those that `keep` accepts, if there are any.
+    pub(crate) fn filter(self, mut keep: impl FnMut(DeviceId) -> bool) -> Option<Self> {
+        Some(self.iter().filter(|&device| keep(device)).collect::<Self>()).filter(|it| it.0 != 0)
+    }
+
     /// Those that `keep` accepts, or all if it accepts none.
-    pub(crate) fn preferring(self, mut keep: impl FnMut(DeviceId) -> bool) -> Self {
-        Some(self.iter().filter(|&device| keep(device)).collect::<Self>())
-            .filter(|kept| kept.0 != 0)
-            .unwrap_or(self)
+    pub(crate) fn preferring(self, keep: impl FnMut(DeviceId) -> bool) -> Self {
+        self.filter(keep).unwrap_or(self)
     }
 }
 

@@ -68,11 +68,6 @@ pub(super) struct Races {
     pub(super) host: Vec<Clock>,
 }
 
-fn end(span: &Span) -> u64 {
-    let [planes, rows, width] = span.extent;
-    span.address + ((planes - 1) * span.plane_pitch + (rows - 1) * span.row_pitch + width) as u64
-}
-
 fn overlap(a: &Span, b: &Span) -> bool {
     let rows_overlap = || {
         let mut others = b.runs(b.is_contiguous()).peekable();
@@ -81,7 +76,7 @@ fn overlap(a: &Span, b: &Span) -> bool {
             others.peek().is_some_and(|&(other, _)| other < start + len as u64)
         })
     };
-    a.address < end(b) && b.address < end(a) && rows_overlap()
+    a.address < b.end() && b.address < a.end() && rows_overlap()
 }
 
 fn containing<'a>(
@@ -89,7 +84,7 @@ fn containing<'a>(
     span: &Span,
 ) -> Option<&'a mut Allocation> {
     let (base, allocation) = all.range_mut(..=span.address).next_back()?;
-    (end(span) <= base + allocation.bytes as u64).then_some(allocation)
+    (span.end() <= base + allocation.bytes as u64).then_some(allocation)
 }
 
 impl Races {

@@ -25,17 +25,15 @@ impl MemoryOp {
             Self::Copy(Transfer { from, into, source, .. }) if from == into => {
                 (Lane::Pool, 2 * source.bytes() / MEMORY_BYTES_PER_NANO, None)
             }
-            Self::FromPeer(Transfer { source, .. }) => {
-                let lane =
-                    if source.bytes() <= SMALL_COPY_BYTES { Lane::Pool } else { Lane::Upload };
-                (lane, source.bytes() / LINK_BYTES_PER_NANO, None)
-            }
-            Self::Copy(Transfer { into, destination, source, .. }) => {
+            Self::Copy(Transfer { into, destination, source, .. })
+            | Self::FromPeer(Transfer { into, destination, source, .. }) => {
                 let bytes = source.bytes();
                 let own_lane = if *into == Space::Device { Lane::Upload } else { Lane::Download };
                 let lane = if bytes <= SMALL_COPY_BYTES { Lane::Pool } else { own_lane };
-                let rides =
-                    bytes <= RIDER_BYTES && source.is_contiguous() && destination.is_contiguous();
+                let rides = matches!(self, Self::Copy(_))
+                    && bytes <= RIDER_BYTES
+                    && source.is_contiguous()
+                    && destination.is_contiguous();
                 (lane, bytes / LINK_BYTES_PER_NANO, rides.then_some(*into))
             }
         };

@@ -244,9 +244,12 @@ impl Engine {
     }
 
     fn evict(&mut self, shared: &Arc<Shared>, victims: &[BackingId]) {
+        if victims.is_empty() {
+            return;
+        }
         self.lease_for_running_launches();
+        shared.signals.crowded.store(true, Ordering::Relaxed);
         for &id in victims {
-            shared.signals.crowded.store(true, Ordering::Relaxed);
             let backing = &self.planner.backings[id];
             events::evicted(self.buffers.storage(backing.buffer), backing);
             self.sites[backing.device.index()].device.counters.evictions += 1;
