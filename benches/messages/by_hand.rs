@@ -9,6 +9,7 @@ use anabranch::mpi::rsmpi::traits::Communicator;
 use anyhow::Result;
 use cudarc::driver::{CudaContext, CudaFunction, CudaStream, LaunchConfig, PushKernelArg, result};
 use rayon::prelude::*;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::Job;
 use crate::halo_exchange::{Border, COLUMNS, borders, diffuse_row, initial};
@@ -34,7 +35,18 @@ fn row(at: usize) -> Range<usize> {
     at * COLUMNS..(at + 1) * COLUMNS
 }
 
+/// With the better of two pools: one like the device's, and one that leaves cores to the thread that
+/// spins in MPI.
 pub(crate) fn simulate_on_the_cpu(job: &Job, rows: Range<usize>, steps: usize) -> Result<Outcome> {
+    let threads = job.queue.runtime().device_info().compute_units;
+    let [full, sparing] = [threads, threads - threads / 4].map(|threads| {
+        let pool = ThreadPoolBuilder::new().num_threads(threads).build()?;
+        simulate_on(&pool, job, rows.clone(), steps)
+    });
+    Ok(std::cmp::min_by(full?, sparing?, |a, b| a.0.total_cmp(&b.0)))
+}
+
+fn simulate_on(pool: &ThreadPool, job: &Job, rows: Range<usize>, steps: usize) -> Result<Outcome> {
     let (borders, own) = (borders(&job.world, rows.len()), COLUMNS..(rows.len() + 1) * COLUMNS);
     let (mut old, mut new) = (initial(rows.clone()), initial(rows));
     let mut run = |steps| {
@@ -44,7 +56,7 @@ pub(crate) fn simulate_on_the_cpu(job: &Job, rows: Range<usize>, steps: usize) -
                 swap(job, neighbour, edge, halo);
             }
             let rows = new[own.clone()].par_chunks_mut(COLUMNS).enumerate();
-            rows.for_each(|(at, row)| diffuse_row(&old[at * COLUMNS..], row));
+            pool.install(|| rows.for_each(|(at, row)| diffuse_row(&old[at * COLUMNS..], row)));
             std::mem::swap(&mut old, &mut new);
         }
         Ok(())

@@ -48,8 +48,26 @@ pub(crate) fn dump_path() -> Option<PathBuf> {
 
 /// This process's rank, if an MPI launcher or Slurm started it.
 pub(crate) fn rank() -> Option<usize> {
-    let names = ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
-    names.into_iter().find_map(|name| variable(name)?.to_str()?.parse().ok())
+    first_number(&["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"])
+}
+
+/// The ranks on this machine, if the launcher of Open MPI or MPICH started this process.
+pub(crate) fn local_ranks() -> usize {
+    first_number(&["OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"]).unwrap_or(1).max(1)
+}
+
+/// How many threads run the CPU's kernels. The ranks on a machine share its cores.
+pub(crate) fn cpu_threads() -> usize {
+    // SAFETY: it only reads a number.
+    let machine = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) } as usize;
+    // These are fewer if the launcher has bound the process to its share.
+    let allowed = std::thread::available_parallelism().map_or(1, usize::from);
+    let chosen = first_number(&["RAYON_NUM_THREADS"]).filter(|&threads| threads > 0);
+    chosen.unwrap_or((machine / local_ranks()).clamp(1, allowed))
+}
+
+fn first_number(names: &[&str]) -> Option<usize> {
+    names.iter().find_map(|name| variable(name)?.to_str()?.parse().ok())
 }
 
 pub(crate) fn dump_options() -> String {

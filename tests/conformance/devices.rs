@@ -148,6 +148,25 @@ fn a_task_goes_to_its_data_unless_that_device_is_busy() {
 }
 
 #[test]
+fn tasks_are_still_spread_after_a_long_run_on_one_device() {
+    const LONG: i32 = 20_000;
+    let simulator = Simulator::new(0).timed(CostModel::new(|_| Duration::from_micros(200)));
+    let runtime = simulated(&simulator, 2);
+    let (queues, all, order) = (each(&runtime), runtime.queue(), Buffer::zeroed(1));
+    let buffers = [(); 40].map(|()| Buffer::from(vec![5; 1000]));
+    let gate = Gate::before_filling(&all, &order, 1);
+    for x in &buffers {
+        all.submit(|h| h.parallel_for(1000, add_element(0, h.read(&order), h.write(x))));
+    }
+    let count = Buffer::zeroed(1);
+    (0..LONG).for_each(|_| _ = queues[0].parallel_for(1, |h| affine(1, 1, h.read_write(&count))));
+    assert_all(&count, LONG);
+    gate.open();
+    buffers.iter().for_each(|x| assert_all(x, 6));
+    assert!((10..=30).contains(&queues[1].runtime().counters().tasks));
+}
+
+#[test]
 fn a_factorisation_is_spread_over_the_gpus() {
     on_sets(|runtime| {
         let order = 384;

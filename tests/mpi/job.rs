@@ -25,6 +25,7 @@ pub(crate) fn launch(ranks: usize) -> (bool, String) {
         .args(["-c", include_str!("mpirun"), "mpirun"])
         .env("OMPI_MCA_orte_tmpdir_base", session.path())
         .env(MARKER, "1")
+        .env_remove("RAYON_NUM_THREADS")
         .args(["--timeout", PATIENCE_SECONDS, "--tag-output", "-n", &ranks.to_string()])
         .arg(std::env::current_exe().unwrap())
         // The test runner names each thread after its test.

@@ -9,3 +9,4 @@ mod job;
 mod messages;
 mod overlap;
 mod random;
+mod threads;

@@ -12,6 +12,7 @@ use crate::backend::sim::Simulator;
 use crate::backend::{Backend, Notify, Properties};
 use crate::error::{ErrorKind, Result};
 use crate::ir::Space;
+use crate::settings;
 
 #[derive(Clone, Debug)]
 enum Kind {
@@ -77,7 +78,7 @@ impl Device {
                 .ok()
                 .filter(|_| Compiler::is_installed())
                 .map_or_else(|| Self::cpu().info(), Ok),
-            Kind::Cpu => Ok(DeviceInfo::cpu(rayon::current_num_threads())),
+            Kind::Cpu => Ok(DeviceInfo::cpu(settings::cpu_threads())),
             Kind::Cuda(ordinal) => discovery::describe(ordinal),
             Kind::Simulated(_) => Ok(DeviceInfo::simulated()),
             Kind::Null => Ok(DeviceInfo::null()),

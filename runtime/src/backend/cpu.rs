@@ -25,6 +25,7 @@ use crate::ir::{KernelId, Space};
 use crate::kernel::abi::{Fault, KernelDef};
 use crate::lower::{Batching, Nanos};
 use crate::region::Span;
+use crate::settings;
 
 /// A part of a split launch should be worth the cost of stealing it.
 const PART_NANOS: Nanos = 10_000;
@@ -95,10 +96,6 @@ impl Streams {
             states[index].busy_nanos +=
                 MutexGuard::unlocked(&mut states, || self.perform(operation, busy_nanos));
             self.finished[index].fetch_add(1, Ordering::SeqCst);
-            if states[index].busy_nanos - announced >= NOTIFY_NANOS {
-                announced = states[index].busy_nanos;
-                (self.notify)();
-            }
             for (other, _) in states
                 .iter_mut()
                 .enumerate()
@@ -106,6 +103,11 @@ impl Streams {
             {
                 let streams = self.clone();
                 rayon::spawn(move || streams.drain(other));
+            }
+            let goes_on = !states[index].queue.is_empty();
+            if goes_on && states[index].busy_nanos - announced >= NOTIFY_NANOS {
+                announced = states[index].busy_nanos;
+                MutexGuard::unlocked(&mut states, || (self.notify)());
             }
         }
         states[index].running = false;
@@ -168,8 +170,10 @@ pub(crate) struct Cpu {
 
 impl Cpu {
     pub(crate) fn new(notify: Notify, pool_streams: Option<usize>) -> Result<Self> {
-        let pool = rayon::ThreadPoolBuilder::new().thread_name(|_| "anabranch-cpu".into()).build();
-        let pool = pool
+        let pool = rayon::ThreadPoolBuilder::new()
+            .num_threads(settings::cpu_threads())
+            .thread_name(|_| "anabranch-cpu".into())
+            .build()
             .map_err(|error| Error::io("start the CPU's threads", &std::io::Error::other(error)))?;
         let streams = Streams {
             states: Mutex::default(),

@@ -26,6 +26,8 @@ pub(super) struct Pace {
     last_direct_submit: Instant,
     /// More followed a task closely last time, so the next one is not launched alone.
     expects_more: bool,
+    /// A wait followed the last direct submission closely. Kept only for a courier.
+    expects_wait: bool,
 }
 
 impl Pace {
@@ -35,6 +37,7 @@ impl Pace {
             direct_submits: 0,
             last_direct_submit: Instant::now(),
             expects_more: false,
+            expects_wait: false,
         }
     }
 }
@@ -51,7 +54,7 @@ impl Shared {
     fn launch_or_start_burst(self: &Arc<Self>, mut front: FrontGuard<'_>, flush: Flush) {
         let pace = &mut front.pace;
         if pace.direct_submits > 0 && pace.last_direct_submit.elapsed() > BURST_GAP {
-            (pace.direct_submits, pace.submits) = (0, 1);
+            (pace.direct_submits, pace.submits, pace.expects_wait) = (0, 1, false);
         }
         let dispatcher_is_near = || {
             self.signals.awake.load(Ordering::Relaxed)
@@ -64,9 +67,12 @@ impl Shared {
         // `try_lock` cannot deadlock, so it may go against the lock order.
         match (pace.direct_submits <= DIRECT_SUBMITS).then(|| self.engine.try_lock()).flatten() {
             Some(mut engine) => {
+                let will_wait = front.pace.expects_wait;
                 drop(front);
-                engine.launch_now(self, flush);
-                self.leave(engine);
+                self.with_messages(will_wait, || {
+                    engine.launch_now(self, flush);
+                    self.leave(engine);
+                });
                 self.lock_front().pace.last_direct_submit = Instant::now();
             }
             None => self.start_burst(front),
@@ -85,6 +91,8 @@ impl Shared {
     pub(super) fn end_burst(&self, Front { pace, .. }: &mut Front, with_read: bool) {
         if pace.submits > 0 {
             pace.expects_more = with_read || pace.submits >= DIRECT_SUBMITS;
+            pace.expects_wait =
+                self.courier.get().is_some() && pace.last_direct_submit.elapsed() < BURST_GAP;
         }
         (pace.direct_submits, pace.submits) = (0, 0);
         if self.signals.bursting.load(Ordering::Relaxed) {

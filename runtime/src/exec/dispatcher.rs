@@ -39,7 +39,10 @@ pub(super) fn run(shared: &Arc<Shared>, parker: &Parker) {
             signals.awake.store(true, Relaxed);
         }
         serve(shared, parker, spin);
-        signals.watching.store(false, SeqCst);
+        // A thread that saw us watching may have left work to us.
+        while signals.watching.swap(false, SeqCst) {
+            serve(shared, parker, spin);
+        }
         if signals.closing.load(SeqCst) {
             let mut engine = shared.engine.lock();
             if engine.is_drained(shared) {

@@ -9,6 +9,7 @@
 //! recorder. The only user code that runs under any of them, destructors included, is that of native
 //! commands, whose contract says so.
 
+mod attend;
 mod backlog;
 mod blocking;
 mod burst;

@@ -29,10 +29,12 @@ impl Shared {
             let (what, limit) = ("devices", MAX_DEVICES);
             return Err(ErrorKind::Limit { what, limit, actual: limit + 1 }.into());
         }
-        let signals = self.signals.clone();
+        let (signals, runtime) = (self.signals.clone(), Arc::downgrade(self));
         let notify = move || {
-            if signals.watching.load(Ordering::SeqCst) {
-                signals.wake();
+            if signals.watching.load(Ordering::SeqCst)
+                && let Some(runtime) = runtime.upgrade()
+            {
+                runtime.attend();
             }
         };
         let (backend, compiler) = open(Arc::new(notify), self.config.streams)?;

@@ -19,14 +19,13 @@ use crate::backend::Properties;
 use crate::backend::cuda::Compiler;
 use crate::error::{Error, Result};
 use crate::ir::{
-    Access, Action, DeviceId, DeviceSet, Fence, Label, MAX_DEVICES, MemoryId, NodeId, QueueId,
-    Space,
+    Access, Action, Courier, DeviceId, DeviceSet, Fence, Label, MAX_DEVICES, MemoryId, NodeId,
+    QueueId, Space,
 };
 use crate::lower::{Batching, Flush};
 use crate::plan::RecordedLaunch;
 use crate::sync::{
-    AtomicBool, AtomicU64, AtomicUsize, Condvar, Mutex, MutexGuard, Parker, SegQueue, Unparker,
-    thread,
+    AtomicBool, AtomicU64, AtomicUsize, Condvar, Mutex, Parker, SegQueue, Unparker, thread,
 };
 use crate::trace::{Recorder, RecordingId, Request};
 
@@ -51,7 +50,7 @@ pub(super) struct Signals {
     /// Threads that drive the engine while they wait. The dispatcher keeps out of their way.
     pub(super) drivers: CachePadded<AtomicUsize>,
     pub(super) wanted: CachePadded<AtomicBool>,
-    /// The dispatcher is waiting for the device.
+    /// The dispatcher naps while it waits for the device, so it will look again by itself.
     pub(super) watching: AtomicBool,
     /// Some range holds no good data.
     pub(super) poisoned: AtomicBool,
@@ -84,6 +83,8 @@ pub(crate) struct Shared {
     pub(super) compilers: Mutex<Vec<Option<Compiler>>>,
     pub(super) foreign: Mutex<FxHashMap<ForeignKey, Arc<Loaded>>>,
     pub(super) workers: Workers,
+    /// Once a message has asked for our threads' help.
+    pub(super) courier: OnceLock<&'static dyn Courier>,
     copiers: OnceLock<Option<rayon::ThreadPool>>,
     pub(crate) recorder: Arc<Recorder>,
     pub(super) devices: [OnceLock<Properties>; MAX_DEVICES],
@@ -102,34 +103,6 @@ impl Shared {
     /// Whether cores are plentiful and kernels do not need them, so that spinning harms nobody.
     pub(super) fn is_patient(&self) -> bool {
         self.cores > 4 && self.has_gpu()
-    }
-
-    /// Unlocks the engine, and calls the dispatcher if work is left that nobody is driving. Ending
-    /// a runtime that has lost its last handle is such work.
-    pub(super) fn leave(&self, engine: MutexGuard<'_, Engine>) {
-        let unattended = (engine.needs_attention() || self.signals.closing.load(Ordering::SeqCst))
-            && self.signals.drivers.load(Ordering::SeqCst) == 0;
-        drop(engine);
-        if unattended {
-            self.signals.wake();
-        }
-    }
-
-    /// Reports that something on the host is over. This never blocks on the engine.
-    pub(super) fn complete(self: &Arc<Self>, completion: Completion) {
-        self.completions.push(completion);
-        if self.signals.drivers.load(Ordering::SeqCst) > 0 {
-            return;
-        }
-        match self.engine.try_lock() {
-            Some(mut engine) => {
-                // What this releases is the same each time round a loop, unless more is still coming.
-                let bursting = self.signals.bursting.load(Ordering::Relaxed);
-                engine.launch_now(self, if bursting { Flush::Pause } else { Flush::Wait });
-                self.leave(engine);
-            }
-            None => self.signals.wake(),
-        }
     }
 
     /// Ends a guard, or gives up on an action that is still waiting.
@@ -272,6 +245,7 @@ impl Handle {
             compilers: Mutex::default(),
             foreign: Mutex::default(),
             workers: Workers::new(cores),
+            courier: OnceLock::new(),
             copiers: OnceLock::new(),
             recorder: config.recorder.clone(),
             devices: Default::default(),

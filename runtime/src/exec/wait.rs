@@ -6,12 +6,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use super::engine::Engine;
 use super::shared::BRIEF_SPIN;
 use super::{Blocker, Shared, Status, block};
 use crate::error::{ErrorKind, Result};
-use crate::ir::{Hold, NodeId};
+use crate::ir::{Hold, NextHelp, NodeId};
 use crate::lower::Flush;
-use crate::sync::{Instant, spin_loop};
+use crate::sync::{Instant, MutexGuard, spin_loop, thread};
 
 /// Sleeping adds about 100 µs, which is then a small share of the wait.
 const PATIENT_SPIN: Duration = Duration::from_millis(5);
@@ -90,24 +91,28 @@ impl Shared {
             self.end_burst(&mut self.lock_front(), false);
         }
         let (mut idle, mut last_look) = (Duration::ZERO, Instant::now());
-        let (start, spin) = (last_look, self.patience());
+        let (start, mut spin) = (last_look, self.patience());
+        let courier = self.courier.get().filter(|_| pending.is_some());
+        courier.inspect(|courier| courier.enlist());
         while pending.is_some() && idle < spin && last_look - start <= longest {
-            let progressed = engine.pump(self, Flush::Wait);
+            let mut progressed = engine.pump(self, Flush::Wait);
             pending = engine.next_pending(tasks);
             if pending.is_none() {
                 break;
             }
+            // Like a blocking MPI call, we spin for a message, unless our kernels need the core.
+            let is_exchanging = engine.is_exchanging();
+            let has_kernels = || !self.has_gpu() && engine.device_is_busy();
+            spin = if is_exchanging && !has_kernels() { PATIENT_SPIN } else { self.patience() };
             drop(engine);
-            let mut attempts = 0;
-            engine = loop {
-                (0..4).for_each(|_| spin_loop());
-                attempts += 1;
-                match self.engine.try_lock() {
-                    Some(engine) => break engine,
-                    None if attempts > 200 => break self.engine.lock(),
-                    None => {}
+            if let Some(courier) = courier {
+                progressed |= courier.help();
+                // Its sender may need this core.
+                if is_exchanging && !progressed {
+                    thread::yield_now();
                 }
-            };
+            }
+            engine = self.lock_engine_again();
             let now = Instant::now();
             idle = match progressed {
                 true if self.is_patient() => Duration::ZERO,
@@ -125,7 +130,17 @@ impl Shared {
         if was_last && left_over {
             signals.wake();
         }
+        courier.inspect(|courier| courier.leave(NextHelp::Unknown));
         pending
+    }
+
+    /// Gives other threads a chance at the lock first.
+    fn lock_engine_again(&self) -> MutexGuard<'_, Engine> {
+        let attempt = |_| {
+            (0..4).for_each(|_| spin_loop());
+            self.engine.try_lock()
+        };
+        (0..200).find_map(attempt).unwrap_or_else(|| self.engine.lock())
     }
 
     pub(super) fn sleep(self: &Arc<Self>, task: NodeId) -> Result<()> {

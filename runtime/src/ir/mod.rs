@@ -261,13 +261,37 @@ pub(crate) type HostJob = Box<dyn FnOnce() -> Result<()> + Send>;
 
 /// Work on host memory that goes on outside the runtime, and takes no worker.
 ///
-/// Both methods are called under the engine's lock, so they only hand over to another thread.
+/// Its methods are called under the engine's lock, so they only hand over to another thread.
 pub(crate) trait Exchange: Send {
     /// Its accesses are in host memory, and its own until it calls `finish`.
     fn start(self: Box<Self>, finish: Box<dyn FnOnce(Result<()>) + Send>);
 
     /// It fails with `cause` instead, and must not touch its accesses.
     fn abandon(self: Box<Self>, cause: &Error);
+
+    /// What carries it, if that wants the help of the runtime's threads.
+    fn courier(&self) -> Option<&'static dyn Courier>;
+}
+
+/// Carries exchanges on a thread of its own, which rests while others help.
+pub(crate) trait Courier: Sync {
+    /// This thread will help until it leaves.
+    fn enlist(&self);
+
+    /// Says whether anything happened. It never blocks, and may finish exchanges.
+    fn help(&self) -> bool;
+
+    fn leave(&self, next: NextHelp);
+}
+
+/// When a courier can expect help again. It is a guess, on which only speed depends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum NextHelp {
+    /// From a submitter that is about to wait.
+    AtOnce,
+    /// From the CPU's threads, which have the cores until then.
+    AfterKernels,
+    Unknown,
 }
 
 pub(crate) enum Action {

@@ -18,9 +18,27 @@ const EARLY_BYTES: usize = 256 << 20;
 /// Holding them back may be what keeps the receives from starting, so it lasts no longer than this.
 const LONGEST_HOLD: Duration = Duration::from_secs(1);
 
+/// Copying this much takes a few hundred µs, beside which a switch of threads is cheap.
+const HELPER_BYTES: usize = 4 << 20;
+
 /// The most requests or letters to take between two looks at all the transfers in flight. One look for
 /// each would make a backlog cost the square of its length.
 pub(super) const BATCH: usize = 4096;
+
+/// Who makes the MPI calls of a turn.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Caller {
+    OwnThread,
+    /// A thread that has other things to do, such as submitting.
+    Helper,
+}
+
+impl Caller {
+    /// Any MPI call may copy all the data that is on its way.
+    pub(super) fn may_move(self, bytes: usize) -> bool {
+        self == Self::OwnThread || bytes <= HELPER_BYTES
+    }
+}
 
 enum Waiter {
     Receive(Signature, Lease),
@@ -40,6 +58,8 @@ pub(super) struct Channel {
     size: usize,
     link: Link,
     stage: Stage,
+    /// The next letter, if a helper found it too long.
+    deferred: Option<Letter>,
     waiters: FxHashMap<Key, Waiter>,
     /// Letters that nobody waits for yet.
     early: FxHashMap<Key, Letter>,
@@ -63,6 +83,7 @@ impl Channel {
             size: comm.size(),
             link: Link::new(comm),
             stage: Stage::Open,
+            deferred: None,
             waiters: FxHashMap::default(),
             early: FxHashMap::default(),
             held_back: FxHashMap::default(),
@@ -214,10 +235,17 @@ impl Channel {
     }
 
     /// Says whether anything happened.
-    pub(super) fn poll(&mut self) -> bool {
+    pub(super) fn poll(&mut self, caller: Caller) -> bool {
         let mut progressed = false;
         for _ in 0..BATCH {
-            let Some(letter) = self.link.listen() else { break };
+            if !caller.may_move(self.moving_bytes()) {
+                return progressed;
+            }
+            let Some(letter) = self.deferred.take().or_else(|| self.link.listen()) else { break };
+            if !caller.may_move(letter.signature.bytes()) {
+                self.deferred = Some(letter);
+                return progressed;
+            }
             self.arrive(letter);
             progressed = true;
         }
@@ -261,6 +289,12 @@ impl Channel {
     /// Whether a command, here or on another rank, is known to be waiting.
     pub(super) fn is_awaited(&self) -> bool {
         !self.waiters.is_empty() || self.link.is_busy()
+    }
+
+    pub(super) fn needs_own_thread(&self) -> bool {
+        self.deferred.is_some()
+            || !self.held_back.is_empty()
+            || !Caller::Helper.may_move(self.moving_bytes())
     }
 
     pub(super) fn moving_bytes(&self) -> usize {

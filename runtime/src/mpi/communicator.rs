@@ -6,9 +6,10 @@ use std::sync::{Arc, OnceLock};
 
 use ::mpi::traits::Communicator as MpiCommunicator;
 
+use super::driver;
 use super::letter::{Key, Lane};
 use super::library::Comm;
-use super::progress::{self, Opened, Request};
+use super::progress::{Opened, Request};
 use crate::error::{Error, ErrorKind, Result};
 
 /// A group of processes that exchange messages. Each has a *rank*, from 0 to [`size`](Self::size).
@@ -47,7 +48,7 @@ impl Communicator {
     }
 
     fn open(parent: Comm) -> Result<Self> {
-        let opened = progress::open(parent)?;
+        let opened = driver::open(parent)?;
         let counters = || (0..opened.size).map(|_| AtomicU64::new(0)).collect();
         let (sends, receives) = (counters(), counters());
         Ok(Self(Arc::new(Member { opened, sends, receives, collectives: AtomicU64::new(0) })))
@@ -99,7 +100,7 @@ impl Communicator {
 
 impl Drop for Member {
     fn drop(&mut self) {
-        progress::request(Request::Close(self.opened.channel));
+        driver::request(Request::Close(self.opened.channel));
     }
 }
 

@@ -37,6 +37,12 @@ pub(crate) struct Elements {
     pub(crate) element_bytes: usize,
 }
 
+impl Elements {
+    pub(super) fn bytes(&self) -> usize {
+        self.len * self.element_bytes
+    }
+}
+
 /// What both ends must agree on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
@@ -62,7 +68,7 @@ impl Signature {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.elements.len * self.elements.element_bytes
+        self.elements.bytes()
     }
 
     /// Says how `theirs` differs, if it does.

@@ -1,4 +1,4 @@
-//! The calls into the MPI library. Only the progress thread makes them, and none waits for another
+//! The calls into the MPI library. One thread at a time makes them, and none waits for another
 //! rank, except those that start and end MPI.
 //!
 //! MPI's state is undefined after a transport error, so such an error ends the job, and no call here
@@ -17,7 +17,7 @@ use crate::error::{ErrorKind, Result};
 /// Returns what finalises MPI, unless the program initialised it.
 pub(super) fn initialise() -> Result<Option<Universe>> {
     if environment::is_finalized() {
-        return Err(super::progress::finalised());
+        return Err(super::driver::finalised());
     }
     let universe = ::mpi::initialize_with_threading(Threading::Multiple);
     let support = environment::threading_support();
@@ -33,6 +33,10 @@ pub(super) fn initialise() -> Result<Option<Universe>> {
             Err(ErrorKind::InvalidArgument { message }.into())
         }
     }
+}
+
+pub(super) fn any_thread_may_call() -> bool {
+    environment::threading_support() >= Threading::Serialized
 }
 
 /// Has `MPI_Finalize` call this first, while MPI still works.

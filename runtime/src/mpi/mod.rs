@@ -15,13 +15,14 @@
 //! # Ok::<(), Error>(())
 //! ```
 
-// An `operation` is numbered when it is described, and goes to the `progress` thread when it is
+// An `operation` is numbered when it is described, and goes to the `driver` when it is
 // ready. There its communicator's `channel` matches it, by that number, with the `letter`s that a
 // `link` carries. So the order in which operations become ready does not matter.
 
 mod channel;
 mod collective;
 mod communicator;
+mod driver;
 mod letter;
 mod library;
 mod link;

@@ -1,13 +1,14 @@
-//! A send, receive or collective, from its description until the progress thread has it.
+//! A send, receive or collective, from its description until the driver has it.
 //!
-//! Once an operation has its number, other ranks count on it. So it reaches the progress thread
+//! Once an operation has its number, other ranks count on it. So it reaches the driver
 //! exactly once, with its memory or with the reason why it has none.
 
+use super::driver;
 use super::letter::{Elements, Failure, Key};
-use super::progress::{self, Request};
+use super::progress::Request;
 use super::{Collective, Communicator};
 use crate::error::{Error, ErrorKind, Result};
-use crate::ir::Exchange;
+use crate::ir::{Courier, Exchange};
 use crate::region::Span;
 
 pub(super) enum Role {
@@ -51,7 +52,7 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         if let Some(finish) = self.finish.take() {
-            finish(Err(progress::finalised()));
+            finish(Err(driver::finalised()));
         }
     }
 }
@@ -101,7 +102,7 @@ impl Operation {
     fn hand_over(&mut self, memory: Result<Lease, Failure>) {
         let role = self.role.take().expect("it is handed over once");
         let job = Job { role, elements: self.elements, memory };
-        progress::request(Request::Start(self.communicator.channel(), job));
+        driver::request(Request::Start(self.communicator.channel(), job));
     }
 }
 
@@ -117,6 +118,10 @@ impl Exchange for Operation {
             _ => Failure { rank: self.communicator.rank(), cause: cause.to_string() },
         };
         self.hand_over(Err(failure));
+    }
+
+    fn courier(&self) -> Option<&'static dyn Courier> {
+        driver::courier()
     }
 }
 

@@ -1,7 +1,13 @@
-//! How eagerly the progress thread polls. MPI cannot wake a thread, so it spins while news is likely
+//! How eagerly the MPI thread polls. MPI cannot wake a thread, so it spins while news is likely
 //! and then naps, for longer as the silence grows.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use crossbeam::sync::Parker;
+
+use super::progress::Progress;
+use crate::ir::NextHelp;
+use crate::settings;
 
 /// The cores that a rank needs before one of them can be spared for spinning.
 const AMPLE_CORES: usize = 4;
@@ -12,36 +18,71 @@ const LONGEST_NAP: Duration = Duration::from_millis(1);
 /// While no command waits, only long messages that come early and goodbyes need an answer.
 const LONGEST_IDLE_NAP: Duration = Duration::from_millis(20);
 
+pub(super) enum Rest {
+    Spin,
+    Yield,
+    Nap(Duration),
+}
+
+impl Rest {
+    pub(super) const WHILE_HELPED: Self = Self::Nap(LONGEST_NAP);
+
+    pub(super) fn take(self, parker: &Parker) {
+        match self {
+            Self::Spin => std::hint::spin_loop(),
+            Self::Yield => std::thread::yield_now(),
+            Self::Nap(nap) => parker.park_timeout(nap),
+        }
+    }
+}
+
 pub(super) struct Pace {
-    is_crowded: bool,
+    pub(super) is_crowded: bool,
+    pub(super) last_news: Instant,
+    /// Kernels have the cores, and their threads poll between them.
+    is_relieved: bool,
+    /// The thread's nap is too long for a command to wait.
+    is_dozing: bool,
 }
 
 impl Pace {
     pub(super) fn new() -> Self {
-        // The launchers of Open MPI and MPICH say how many ranks share the machine.
-        let count = |name| std::env::var(name).ok()?.parse::<usize>().ok();
-        let ranks = ["OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"].into_iter().find_map(count);
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Self { is_crowded: cores / AMPLE_CORES < ranks.unwrap_or(1) }
+        let is_crowded = cores / AMPLE_CORES < settings::local_ranks();
+        Self { is_crowded, last_news: Instant::now(), is_relieved: false, is_dozing: false }
     }
 
-    /// Lets a moment pass, or else returns how long to nap.
-    pub(super) fn rest(
-        &self,
-        silence: Duration,
-        is_awaited: bool,
-        moving_bytes: usize,
-    ) -> Option<Duration> {
-        if !self.is_crowded && silence < SPIN {
-            std::hint::spin_loop();
-            return None;
-        }
+    /// For after a turn in which nothing happened.
+    pub(super) fn rest(&mut self, progress: &Progress, is_helped: bool) -> Rest {
+        let silence = self.last_news.elapsed();
         // MPI may move a body only while both ends poll. This allows for 1 GB/s.
-        if silence < CROWDED_SPIN + Duration::from_nanos(moving_bytes as u64) {
-            std::thread::yield_now();
-            return None;
+        let moving = Duration::from_nanos(progress.moving_bytes() as u64);
+        let longest = if progress.is_awaited() { LONGEST_NAP } else { LONGEST_IDLE_NAP };
+        let rest = match () {
+            () if is_helped && !progress.needs_own_thread() => Rest::WHILE_HELPED,
+            () if !self.is_crowded && silence < SPIN => Rest::Spin,
+            () if silence < CROWDED_SPIN + moving => Rest::Yield,
+            () if self.is_relieved => Rest::Nap(silence.min(longest)),
+            () => Rest::Nap((silence / 32).clamp(SHORTEST_NAP, longest)),
+        };
+        self.is_dozing = matches!(rest, Rest::Nap(nap) if nap > LONGEST_NAP);
+        rest
+    }
+
+    /// The last helper has left. Says whether the thread must wake.
+    pub(super) fn take_over(&mut self, progress: &Progress, next: NextHelp) -> bool {
+        self.is_relieved = next == NextHelp::AfterKernels;
+        let is_awaited = progress.is_awaited();
+        let is_urgent = progress.has_requests()
+            || progress.needs_own_thread()
+            || match next {
+                NextHelp::AtOnce => false,
+                NextHelp::AfterKernels => progress.moving_bytes() > 0,
+                NextHelp::Unknown => is_awaited,
+            };
+        if is_urgent {
+            self.last_news = Instant::now();
         }
-        let longest = if is_awaited { LONGEST_NAP } else { LONGEST_IDLE_NAP };
-        Some((silence / 32).clamp(SHORTEST_NAP, longest))
+        is_urgent || (is_awaited && self.is_dozing)
     }
 }

@@ -1,20 +1,15 @@
-//! The process's one thread that calls MPI, from initialisation to finalisation.
+//! The process's channels, which take requests and are polled by one thread at a time.
 
 use std::ffi::c_int;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::OnceLock;
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use crossbeam::channel::{Receiver, Sender, bounded, unbounded};
-use parking_lot::Mutex;
+use crossbeam::channel::{Receiver, Sender};
 use rustc_hash::FxHashMap;
 
-use super::channel::{BATCH, Channel};
-use super::library::{self, Comm, Duplicate};
+use super::channel::{BATCH, Caller, Channel};
+use super::library::{Comm, Duplicate};
 use super::operation::Job;
-use super::pace::Pace;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{ErrorKind, Result};
 
 /// How long a process that exits with an error lets the other ranks report theirs and end. Then it
 /// goes without finalising MPI, which has the launcher end the job.
@@ -40,87 +35,21 @@ pub(super) enum Request {
     End(Ending),
 }
 
-static REQUESTS: OnceLock<Result<Sender<Request>>> = OnceLock::new();
-/// With the process that has it, which a forked child is not.
-static THREAD: Mutex<Option<(JoinHandle<()>, u32)>> = Mutex::new(None);
-
-pub(super) fn finalised() -> Error {
-    ErrorKind::MpiFinalised.into()
-}
-
-/// Never blocks. Once the thread has ended the request is dropped, which fails its command.
-pub(super) fn request(request: Request) {
-    if let Some(Ok(requests)) = REQUESTS.get() {
-        _ = requests.send(request);
-    }
-}
-
-/// Waits for a channel on a duplicate of `parent`.
-pub(super) fn open(parent: Comm) -> Result<Opened> {
-    REQUESTS.get_or_init(start).as_ref().map_err(Error::clone)?;
-    let (reply, answer) = bounded(1);
-    request(Request::Open(parent, reply));
-    answer.recv().unwrap_or_else(|_| Err(finalised()))
-}
-
-fn start() -> Result<Sender<Request>> {
-    let ((sender, requests), (reply, answer)) = (unbounded(), bounded(1));
-    let run = move || {
-        let universe = match library::initialise() {
-            Ok(universe) => universe,
-            Err(error) => return drop(reply.send(Err(error))),
-        };
-        library::before_finalising(|| end(Ending::Finalise));
-        _ = reply.send(Ok(()));
-        if !Progress::default().serve(requests) {
-            std::mem::forget(universe);
+impl Request {
+    /// What taking it may copy.
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Start(_, job) => job.elements.bytes(),
+            Self::Open(..) | Self::Close(_) => 0,
+            Self::End(_) => usize::MAX,
         }
-    };
-    // A panic here is a bug that would leave every rank hanging.
-    let run = || catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|_| std::process::abort());
-    let thread = std::thread::Builder::new().name("anabranch-mpi".into()).spawn(run);
-    let thread = thread.map_err(|error| Error::io("start the thread for MPI", &error))?;
-    answer.recv().expect("the thread answers or aborts")?;
-    *THREAD.lock() = Some((thread, std::process::id()));
-    end_at_exit();
-    Ok(sender)
-}
-
-/// Returns once the thread has made its last MPI call.
-fn end(ending: Ending) {
-    let thread = THREAD.lock().take_if(|(_, process)| *process == std::process::id());
-    if let Some((thread, _)) = thread {
-        request(Request::End(ending));
-        _ = thread.join();
     }
 }
 
-#[cfg(target_env = "gnu")]
-fn end_at_exit() {
-    use std::ffi::c_void;
-
-    unsafe extern "C" {
-        fn on_exit(hook: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
-    }
-    extern "C" fn hook(status: c_int, _: *mut c_void) {
-        end(Ending::Exit(status));
-    }
-    // SAFETY: the hook is a plain function that lives as long as the process.
-    unsafe { on_exit(hook, std::ptr::null_mut()) };
-}
-
-/// Other C libraries do not tell a hook the exit status.
-#[cfg(not(target_env = "gnu"))]
-fn end_at_exit() {
-    extern "C" fn hook() {
-        end(Ending::Exit(0));
-    }
-    // SAFETY: the hook is a plain function that lives as long as the process.
-    unsafe { libc::atexit(hook) };
-}
-
-#[derive(Default)]
-struct Progress {
+pub(super) struct Progress {
+    requests: Receiver<Request>,
+    /// The next request, if a helper found it too long.
+    deferred: Option<Request>,
     channels: FxHashMap<u64, Channel>,
     channels_opened: u64,
     opening: Vec<(Duplicate, Sender<Result<Opened>>)>,
@@ -128,35 +57,64 @@ struct Progress {
     ending: Option<(Ending, Instant)>,
 }
 
+// SAFETY: no `Rc` in it has a clone outside it, and MPI's handles belong to the process.
+unsafe impl Send for Progress {}
+
 impl Progress {
-    /// Says whether MPI should be finalised, if that is ours to do.
-    fn serve(mut self, requests: Receiver<Request>) -> bool {
-        let (pace, mut last_news, mut woken_by) = (Pace::new(), Instant::now(), None);
-        loop {
-            let batch = woken_by.take().into_iter().chain(requests.try_iter().take(BATCH));
-            let progressed = (batch.map(|request| self.take(request)).count() > 0) | self.poll();
-            match &self.ending {
-                Some((ending, _)) if self.channels.is_empty() && self.opening.is_empty() => {
-                    return matches!(ending, Ending::Exit(_));
+    pub(super) fn new(requests: Receiver<Request>) -> Self {
+        let (channels, opening) = (FxHashMap::default(), Vec::new());
+        Self { requests, deferred: None, channels, channels_opened: 0, opening, ending: None }
+    }
+
+    /// Says whether anything happened.
+    pub(super) fn turn(&mut self, caller: Caller) -> bool {
+        let mut progressed = false;
+        for _ in 0..BATCH {
+            match self.deferred.take().or_else(|| self.requests.try_recv().ok()) {
+                None => break,
+                Some(request) if caller.may_move(request.bytes()) => self.take(request),
+                long => {
+                    self.deferred = long;
+                    break;
                 }
-                Some((Ending::Exit(status), since)) if *status != 0 && since.elapsed() > GRACE => {
-                    // MPI still points into them.
-                    std::mem::forget(self.channels);
-                    return false;
-                }
-                _ => {}
             }
-            if progressed {
-                last_news = Instant::now();
-                continue;
-            }
-            let is_awaited =
-                !self.opening.is_empty() || self.channels.values().any(Channel::is_awaited);
-            let moving_bytes = self.channels.values().map(Channel::moving_bytes).sum();
-            if let Some(nap) = pace.rest(last_news.elapsed(), is_awaited, moving_bytes) {
-                woken_by = requests.recv_timeout(nap).ok();
-            }
+            progressed = true;
         }
+        progressed | self.poll(caller)
+    }
+
+    /// Once there is no more to do, says whether MPI should be finalised, if that is ours to do.
+    pub(super) fn end(&mut self) -> Option<bool> {
+        match self.ending.as_ref()? {
+            (ending, _) if self.channels.is_empty() && self.opening.is_empty() => {
+                Some(matches!(ending, Ending::Exit(_)))
+            }
+            (Ending::Exit(status), since) if *status != 0 && since.elapsed() > GRACE => {
+                // MPI still points into them.
+                std::mem::forget(std::mem::take(&mut self.channels));
+                Some(false)
+            }
+            _ => None,
+        }
+    }
+
+    pub(super) fn has_requests(&self) -> bool {
+        !self.requests.is_empty()
+    }
+
+    /// Whether a turn could take longer than a helper has.
+    pub(super) fn needs_own_thread(&self) -> bool {
+        self.deferred.is_some()
+            || self.ending.is_some()
+            || self.channels.values().any(Channel::needs_own_thread)
+    }
+
+    pub(super) fn is_awaited(&self) -> bool {
+        !self.opening.is_empty() || self.channels.values().any(Channel::is_awaited)
+    }
+
+    pub(super) fn moving_bytes(&self) -> usize {
+        self.channels.values().map(Channel::moving_bytes).sum()
     }
 
     fn take(&mut self, request: Request) {
@@ -188,8 +146,7 @@ impl Progress {
         self.channels.values_mut().for_each(|channel| channel.leave(&cause));
     }
 
-    /// Says whether anything happened.
-    fn poll(&mut self) -> bool {
+    fn poll(&mut self, caller: Caller) -> bool {
         let mut progressed = false;
         for (duplicate, reply) in std::mem::take(&mut self.opening) {
             match duplicate.finish() {
@@ -204,7 +161,7 @@ impl Progress {
                 Err(duplicate) => self.opening.push((duplicate, reply)),
             }
         }
-        self.channels.values_mut().for_each(|channel| progressed |= channel.poll());
+        self.channels.values_mut().for_each(|channel| progressed |= channel.poll(caller));
         let deserted = self.channels.extract_if(|_, channel| channel.is_deserted());
         deserted.for_each(|(_, channel)| channel.free());
         progressed

@@ -79,7 +79,7 @@ pub(crate) mod thread {
     use std::num::NonZero;
 
     use shuttle::rand::{Rng, thread_rng};
-    pub(crate) use shuttle::thread::Builder;
+    pub(crate) use shuttle::thread::{Builder, yield_now};
 
     /// The runtime spins for longer where cores are many.
     pub(crate) fn available_parallelism() -> Option<NonZero<usize>> {

@@ -23,7 +23,9 @@ impl Engine {
         let devices = queue.devices();
         self.queues.admit(queue);
         self.sites[devices.first().index()].device.counters.tasks += 1;
-        self.is_balancing |= !devices.is_single();
+        if !devices.is_single() {
+            self.keep_balancing();
+        }
         if queue.is_profiled() {
             self.profiles.watch(id);
         } else if let Some((accesses, launch)) = arrival.launch_on_wholes()
@@ -44,11 +46,11 @@ impl Engine {
         launch: LaunchParts<'_>,
         deps: &[NodeId],
     ) -> Option<Stage> {
-        let on = devices.first();
+        let (on, is_balancing) = (devices.first(), self.is_balancing());
         let site = &mut self.sites[on.index()];
         let (device, memory) = (&mut site.device, site.memory);
         let is_free = self.poison.is_empty()
-            && !self.is_balancing
+            && !is_balancing
             && device.check(Some(launch.kernel)).is_ok()
             && self.nodes.gather(id, on, deps);
         if !is_free {

@@ -241,7 +241,7 @@ impl Engine {
 
     fn enqueue_launch(&mut self, id: NodeId, launch: &mut Launch, deps: &[NodeId]) {
         let closures = launch.closures.take();
-        if self.is_balancing && self.holds_up_another_device(id) {
+        if self.is_balancing() && self.holds_up_another_device(id) {
             launch.hurry();
         }
         self.enqueue(id, deps, |device, node, Gathered { seqs, fingerprint }| {
@@ -298,6 +298,8 @@ impl Engine {
                 (node.stage, node.touched) = (Stage::Running(Hold::fresh()), Touched::Everything);
                 let runtime = shared.clone();
                 shared.recorder.began(id);
+                exchange.courier().into_iter().for_each(|it| _ = shared.courier.set(it));
+                self.exchanges += 1;
                 zero(discarded);
                 exchange.start(Box::new(move |outcome| {
                     runtime.complete(Completion::Finished(id, outcome.err()));
@@ -322,16 +324,21 @@ fn run_host_task(hold: Hold, discarded: SmallVec<[Span; 1]>, job: HostJob) -> Op
     unwind::catch(job).err()
 }
 
-/// Drops an action that will not run. A closure's destructor is user code, so a worker runs it.
+/// Drops an action that fails before it has run.
 fn discard(shared: &Shared, action: Action, cause: &Error) {
     match action {
         Action::Exchange(exchange) => exchange.abandon(cause),
-        Action::HostTask(_)
-        | Action::Replay(_)
-        | Action::Launch(Launch { closures: Some(_), .. }) => {
-            shared.workers.run(move || drop_quietly(action));
-        }
-        _ => {}
+        action => dispose(shared, action),
+    }
+}
+
+/// A closure's destructor is user code, so a worker runs it.
+pub(super) fn dispose(shared: &Shared, action: Action) {
+    if let Action::HostTask(_)
+    | Action::Replay(_)
+    | Action::Launch(Launch { closures: Some(_), .. }) = action
+    {
+        shared.workers.run(move || drop_quietly(action));
     }
 }
 

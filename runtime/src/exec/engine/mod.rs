@@ -72,8 +72,8 @@ pub(super) struct Engine {
     buffers: Buffers,
     /// Tasks that wait for a device to be chosen.
     unplaced: Line,
-    /// Some queue has had several devices, so each task counts towards its device's load.
-    is_balancing: bool,
+    /// Until this many tasks have been admitted, each counts towards its device's load.
+    balanced_until: u64,
     /// How far along the longest chain of placed tasks the devices have come.
     progress: Nanos,
     /// The tasks before this one have leases on their memory, if they are running.
@@ -90,6 +90,8 @@ pub(super) struct Engine {
     host_tasks: usize,
     /// Nodes that are granted guards or run on the host.
     holds: usize,
+    /// Those among them that are exchanges.
+    exchanges: usize,
     /// What sleeping threads wait for.
     pub(super) sleepers: Vec<NodeId>,
     /// Counts steps of any node, to tell progress from polling.
@@ -319,6 +321,10 @@ impl Engine {
 
     pub(super) fn device_is_busy(&self) -> bool {
         self.any_device(|device| device.units_in_flight() > 0)
+    }
+
+    pub(super) fn is_exchanging(&self) -> bool {
+        self.exchanges > 0
     }
 
     pub(super) fn device_is_starving(&self) -> bool {

@@ -135,10 +135,8 @@ impl Engine {
             self.recorder.ended(id, failure.as_ref());
         }
         self.holds -= usize::from(matches!(node.stage, Stage::Running(_) | Stage::Guarding(_)));
-        if node.is_host_task {
-            self.host_tasks -= 1;
-            self.sites.iter().for_each(|site| site.line.wake_first(&mut self.woken));
-        }
+        let is_host_task = node.is_host_task;
+        self.exchanges -= usize::from(!is_host_task && matches!(node.stage, Stage::Running(_)));
         match owner {
             Owner::Queue(queue) => {
                 // Device work runs before its inputs are known to be good. If they were not, that
@@ -173,6 +171,10 @@ impl Engine {
                 }
                 self.retire_inserted(id, failure);
             }
+        }
+        if is_host_task {
+            self.host_tasks -= 1;
+            self.wake_lines();
         }
         if let Some(times) = self.profiles.take(id) {
             self.outcomes.note_times(id, times);

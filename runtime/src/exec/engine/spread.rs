@@ -5,16 +5,20 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::Engine;
+use super::advance::dispose;
 use crate::exec::Shared;
 use crate::ir::{Action, Deps, DeviceId, MemoryId, NodeId, Space, Work};
 use crate::lower::Nanos;
 use crate::plan::{Candidate, Placement, Replay, Target};
 use crate::trace::events;
-use crate::unwind::drop_quietly;
 
 /// A device gets no more tasks of unknown length than this at once, since a guess can be wrong by
 /// orders of magnitude.
 const MAX_UNTIMED: usize = 8;
+
+/// Counting a task towards its device's load takes planning it in full. That ends after this many
+/// tasks in a row that leave no choice of device, which is more than a device holds.
+const BALANCED_TASKS: u64 = 8192;
 
 #[derive(Clone, Copy)]
 pub(super) struct Placed {
@@ -24,6 +28,16 @@ pub(super) struct Placed {
 }
 
 impl Engine {
+    /// A task that may run on several devices has come.
+    pub(super) fn keep_balancing(&mut self) {
+        self.balanced_until = self.nodes.tasks_admitted() + BALANCED_TASKS;
+    }
+
+    #[inline(always)]
+    pub(super) fn is_balancing(&self) -> bool {
+        self.nodes.tasks_admitted() < self.balanced_until
+    }
+
     /// The most that a task's data may take on a device.
     pub(super) fn room_on(&mut self, device: DeviceId) -> usize {
         let site = &mut self.sites[device.index()];
@@ -70,9 +84,7 @@ impl Engine {
 
     fn join_parts(&mut self, shared: &Arc<Shared>, id: NodeId, work: &mut Work, parts: Deps) {
         let whole = std::mem::replace(work, Work { deps: parts, action: Action::Join });
-        if let Action::Replay(replay) = whole.action {
-            shared.workers.run(move || drop_quietly(replay));
-        }
+        dispose(shared, whole.action);
         self.nodes[id].is_cut = true;
         self.leave_lines(id);
         self.admit_inserted(shared, Some(id));
@@ -83,8 +95,8 @@ impl Engine {
     pub(super) fn place(&mut self, id: NodeId, Work { deps, action }: &Work) -> bool {
         let node = &self.nodes[id];
         let (offered, turn) = (node.devices, node.turn(id));
-        // Only a placed task has been bound to anything yet.
-        if !self.is_balancing || node.bound.is_some() {
+        let is_placed = node.bound.as_ref().is_some_and(|bound| bound.placed.is_some());
+        if is_placed || (offered.is_single() && !self.is_balancing()) {
             return true;
         }
         if !offered.is_single() && self.unplaced.is_ahead_of(turn) {
