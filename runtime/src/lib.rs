@@ -25,6 +25,7 @@ extern crate self as anabranch;
 
 mod api;
 mod backend;
+mod cores;
 mod error;
 mod exec;
 mod foreign;

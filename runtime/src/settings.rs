@@ -1,6 +1,7 @@
 //! The environment variables, all read here. An empty one counts as unset.
 
 use std::ffi::OsString;
+use std::num::NonZero;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -52,18 +53,13 @@ pub(crate) fn rank() -> Option<usize> {
 }
 
 /// The ranks on this machine, if the launcher of Open MPI or MPICH started this process.
-pub(crate) fn local_ranks() -> usize {
-    first_number(&["OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"]).unwrap_or(1).max(1)
+pub(crate) fn local_ranks() -> Option<NonZero<usize>> {
+    first_number(&["OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"]).and_then(NonZero::new)
 }
 
-/// How many threads run the CPU's kernels. The ranks on a machine share its cores.
-pub(crate) fn cpu_threads() -> usize {
-    // SAFETY: it only reads a number.
-    let machine = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) } as usize;
-    // These are fewer if the launcher has bound the process to its share.
-    let allowed = std::thread::available_parallelism().map_or(1, usize::from);
-    let chosen = first_number(&["RAYON_NUM_THREADS"]).filter(|&threads| threads > 0);
-    chosen.unwrap_or((machine / local_ranks()).clamp(1, allowed))
+/// The threads for the CPU's kernels, by the variable that rayon documents.
+pub(crate) fn cpu_threads() -> Option<NonZero<usize>> {
+    first_number(&["RAYON_NUM_THREADS"]).and_then(NonZero::new)
 }
 
 fn first_number(names: &[&str]) -> Option<usize> {

@@ -10,9 +10,9 @@ use crate::backend::cuda::{Compiler, Cuda, discovery};
 use crate::backend::null::Null;
 use crate::backend::sim::Simulator;
 use crate::backend::{Backend, Notify, Properties};
+use crate::cores;
 use crate::error::{ErrorKind, Result};
 use crate::ir::Space;
-use crate::settings;
 
 #[derive(Clone, Debug)]
 enum Kind {
@@ -78,7 +78,7 @@ impl Device {
                 .ok()
                 .filter(|_| Compiler::is_installed())
                 .map_or_else(|| Self::cpu().info(), Ok),
-            Kind::Cpu => Ok(DeviceInfo::cpu(settings::cpu_threads())),
+            Kind::Cpu => Ok(DeviceInfo::cpu(cores::for_kernels())),
             Kind::Cuda(ordinal) => discovery::describe(ordinal),
             Kind::Simulated(_) => Ok(DeviceInfo::simulated()),
             Kind::Null => Ok(DeviceInfo::null()),

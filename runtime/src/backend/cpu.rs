@@ -20,12 +20,12 @@ use super::{
     host_memory,
 };
 use crate::api::DeviceInfo;
+use crate::cores;
 use crate::error::{Error, Result};
 use crate::ir::{KernelId, Space};
 use crate::kernel::abi::{Fault, KernelDef};
 use crate::lower::{Batching, Nanos};
 use crate::region::Span;
-use crate::settings;
 
 /// A part of a split launch should be worth the cost of stealing it.
 const PART_NANOS: Nanos = 10_000;
@@ -171,7 +171,7 @@ pub(crate) struct Cpu {
 impl Cpu {
     pub(crate) fn new(notify: Notify, pool_streams: Option<usize>) -> Result<Self> {
         let pool = rayon::ThreadPoolBuilder::new()
-            .num_threads(settings::cpu_threads())
+            .num_threads(cores::for_kernels())
             .thread_name(|_| "anabranch-cpu".into())
             .build()
             .map_err(|error| Error::io("start the CPU's threads", &std::io::Error::other(error)))?;

@@ -127,7 +127,8 @@ pub(crate) struct Expected {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct EventId(pub(crate) u64);
 
-/// Tells the executor that polling is worthwhile. It may be called from any thread.
+/// Tells the executor that polling is worthwhile. Any thread may call it, but with none of the back
+/// end's locks held, since that thread may then drive the engine.
 pub(crate) type Notify = Arc<dyn Fn() + Send + Sync>;
 
 /// The `unsafe` methods share one contract: every address stays valid until the operation has

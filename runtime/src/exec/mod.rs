@@ -2,12 +2,13 @@
 //!
 //! The *front* takes submissions and finds their hazards. The *engine* plans them, hands them to the
 //! device or a host worker, and retires them. Any thread may drive the engine: a submitter with a
-//! lone task, a thread that waits, a host worker that has just finished, or the dispatcher, which
-//! takes over in bursts and whenever work is left that nobody else is seeing to.
+//! lone task, a thread that waits, one that has just finished a host task, a message or a kernel, or
+//! the dispatcher, which takes over in bursts and whenever work is left that nobody else is seeing to.
 //!
 //! Locks nest in this order: wait-for graph, a buffer's early guards, compiler, engine, front,
-//! recorder. The only user code that runs under any of them, destructors included, is that of native
-//! commands, whose contract says so.
+//! recorder. A courier's lock is outside them all, and under it the engine's is only tried. The only
+//! user code that runs under any of them, destructors included, is that of brief kernels, of
+//! operators, and of native commands, whose contract says so.
 
 mod attend;
 mod backlog;

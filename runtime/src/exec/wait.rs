@@ -102,15 +102,13 @@ impl Shared {
             }
             // Like a blocking MPI call, we spin for a message, unless our kernels need the core.
             let is_exchanging = engine.is_exchanging();
-            let has_kernels = || !self.has_gpu() && engine.device_is_busy();
-            spin = if is_exchanging && !has_kernels() { PATIENT_SPIN } else { self.patience() };
+            let has_kernels = !self.has_gpu() && engine.device_is_busy();
+            spin = if is_exchanging && !has_kernels { PATIENT_SPIN } else { self.patience() };
             drop(engine);
-            if let Some(courier) = courier {
-                progressed |= courier.help();
-                // Its sender may need this core.
-                if is_exchanging && !progressed {
-                    thread::yield_now();
-                }
+            progressed |= courier.is_some_and(|courier| courier.help());
+            // The thread that runs the kernel, or that sends the message, may be waiting for this core.
+            if !progressed && (has_kernels || is_exchanging) {
+                thread::yield_now();
             }
             engine = self.lock_engine_again();
             let now = Instant::now();

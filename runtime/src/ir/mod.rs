@@ -261,7 +261,7 @@ pub(crate) type HostJob = Box<dyn FnOnce() -> Result<()> + Send>;
 
 /// Work on host memory that goes on outside the runtime, and takes no worker.
 ///
-/// Its methods are called under the engine's lock, so they only hand over to another thread.
+/// Its methods are called under the engine's lock, so they only queue a request.
 pub(crate) trait Exchange: Send {
     /// Its accesses are in host memory, and its own until it calls `finish`.
     fn start(self: Box<Self>, finish: Box<dyn FnOnce(Result<()>) + Send>);

@@ -3,42 +3,28 @@
 //! Every offer is taken up in the end, whether or not its receive has started or ever will. So a send
 //! never depends on the order of the receiver's commands.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::allowance::Allowance;
 use super::collective::Part;
 use super::letter::{Content, Failure, Heading, Key, Lane, Letter, Signature};
 use super::library::Comm;
 use super::link::Link;
+use super::offers::Offers;
 use super::operation::{Job, Lease, Role};
 
+/// A receive that starts this soon after its offer has come is spared a copy of the data.
+const LINGER: Duration = Duration::from_micros(50);
 /// How much is kept for receives that have not started. Beyond it their senders are held back.
 const EARLY_BYTES: usize = 256 << 20;
 /// Holding them back may be what keeps the receives from starting, so it lasts no longer than this.
 const LONGEST_HOLD: Duration = Duration::from_secs(1);
 
-/// Copying this much takes a few hundred µs, beside which a switch of threads is cheap.
-const HELPER_BYTES: usize = 4 << 20;
-
 /// The most requests or letters to take between two looks at all the transfers in flight. One look for
 /// each would make a backlog cost the square of its length.
 pub(super) const BATCH: usize = 4096;
-
-/// Who makes the MPI calls of a turn.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Caller {
-    OwnThread,
-    /// A thread that has other things to do, such as submitting.
-    Helper,
-}
-
-impl Caller {
-    /// Any MPI call may copy all the data that is on its way.
-    pub(super) fn may_move(self, bytes: usize) -> bool {
-        self == Self::OwnThread || bytes <= HELPER_BYTES
-    }
-}
 
 enum Waiter {
     Receive(Signature, Lease),
@@ -63,9 +49,10 @@ pub(super) struct Channel {
     waiters: FxHashMap<Key, Waiter>,
     /// Letters that nobody waits for yet.
     early: FxHashMap<Key, Letter>,
+    /// Offers whose receive may be about to start.
+    lingering: Offers,
     /// Offers that nobody waits for yet, and there is no room for.
-    held_back: FxHashMap<Key, Letter>,
-    held_since: Instant,
+    held_back: Offers,
     /// Letters whose data is on its way into memory of their own.
     fetching: FxHashSet<Key>,
     /// Of the data in `early` and `fetching`.
@@ -86,8 +73,8 @@ impl Channel {
             deferred: None,
             waiters: FxHashMap::default(),
             early: FxHashMap::default(),
-            held_back: FxHashMap::default(),
-            held_since: Instant::now(),
+            lingering: Offers::new(),
+            held_back: Offers::new(),
             fetching: FxHashSet::default(),
             early_bytes: 0,
             unwanted: FxHashSet::default(),
@@ -132,7 +119,10 @@ impl Channel {
     }
 
     fn take_early(&mut self, key: Key) -> Option<Letter> {
-        if let Some(letter) = self.held_back.remove(&key) {
+        if let Some(letter) = self.lingering.remove(key) {
+            return Some(letter);
+        }
+        if let Some(letter) = self.held_back.remove(key) {
             self.nudge(key.peer);
             return Some(letter);
         }
@@ -206,13 +196,7 @@ impl Channel {
             _ if self.unwanted.remove(&key) || matches!(self.stage, Stage::Left) => {
                 self.discard(letter);
             }
-            (_, Content::Offer(_)) if self.early_bytes + letter.signature.bytes() > EARLY_BYTES => {
-                if self.held_back.is_empty() {
-                    self.held_since = Instant::now();
-                }
-                self.held_back.insert(key, letter);
-            }
-            (_, Content::Offer(_)) => _ = self.fetch(&letter),
+            (_, Content::Offer(_)) => self.lingering.add(letter),
             _ => {
                 self.early_bytes += data_bytes(&letter);
                 self.early.insert(key, letter);
@@ -227,22 +211,32 @@ impl Channel {
         let_down.into_iter().for_each(|(key, waiter)| self.wait(key, waiter));
     }
 
+    fn fetch_lingering(&mut self) {
+        for letter in self.lingering.take() {
+            match self.early_bytes + letter.signature.bytes() > EARLY_BYTES {
+                true => self.held_back.add(letter),
+                false => _ = self.fetch(&letter),
+            }
+        }
+    }
+
     fn fetch_held_back(&mut self) {
-        for (key, letter) in std::mem::take(&mut self.held_back) {
+        for letter in self.held_back.take() {
             self.fetch(&letter);
-            self.nudge(key.peer);
+            self.nudge(letter.key.peer);
         }
     }
 
     /// Says whether anything happened.
-    pub(super) fn poll(&mut self, caller: Caller) -> bool {
+    pub(super) fn poll(&mut self, allowance: &mut Allowance) -> bool {
         let mut progressed = false;
         for _ in 0..BATCH {
-            if !caller.may_move(self.moving_bytes()) {
+            // Any MPI call may copy all the data that is on its way.
+            if !allowance.covers(self.moving_bytes()) {
                 return progressed;
             }
             let Some(letter) = self.deferred.take().or_else(|| self.link.listen()) else { break };
-            if !caller.may_move(letter.signature.bytes()) {
+            if !allowance.spend(letter.signature.bytes()) {
                 self.deferred = Some(letter);
                 return progressed;
             }
@@ -256,10 +250,15 @@ impl Channel {
             self.early_bytes -= letter.signature.bytes();
             self.arrive(letter);
         }
-        if !self.held_back.is_empty() && self.held_since.elapsed() > LONGEST_HOLD {
+        if self.lingering.are_older_than(LINGER) && allowance.covers(self.lingering.bytes()) {
+            self.fetch_lingering();
+        }
+        if self.held_back.are_older_than(LONGEST_HOLD) && allowance.covers(self.held_back.bytes()) {
             self.fetch_held_back();
         }
-        if matches!(self.stage, Stage::Closing) && self.waiters.is_empty() {
+        let unclaimed = self.lingering.bytes() + self.held_back.bytes();
+        let is_done = matches!(self.stage, Stage::Closing) && self.waiters.is_empty();
+        if is_done && allowance.covers(unclaimed) {
             self.leave("it has dropped the communicator");
         }
         progressed
@@ -279,6 +278,7 @@ impl Channel {
         }
         self.waiters.clear();
         self.early.drain().for_each(|(_, letter)| self.early_bytes -= data_bytes(&letter));
+        self.fetch_lingering();
         self.fetch_held_back();
         let failure = Failure { rank: self.rank, cause: cause.into() };
         for peer in 0..self.size {
@@ -288,13 +288,13 @@ impl Channel {
 
     /// Whether a command, here or on another rank, is known to be waiting.
     pub(super) fn is_awaited(&self) -> bool {
-        !self.waiters.is_empty() || self.link.is_busy()
+        !self.waiters.is_empty() || self.link.is_busy() || !self.lingering.is_empty()
     }
 
     pub(super) fn needs_own_thread(&self) -> bool {
         self.deferred.is_some()
             || !self.held_back.is_empty()
-            || !Caller::Helper.may_move(self.moving_bytes())
+            || !Allowance::OF_A_HELPER.covers(self.moving_bytes() + self.lingering.bytes())
     }
 
     pub(super) fn moving_bytes(&self) -> usize {

@@ -5,8 +5,8 @@
 use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
@@ -14,7 +14,7 @@ use crossbeam::channel::{Sender, bounded, unbounded};
 use crossbeam::sync::{Parker, Unparker};
 use parking_lot::Mutex;
 
-use super::channel::Caller;
+use super::allowance::Allowance;
 use super::library::{self, Comm};
 use super::pace::{Pace, Rest};
 use super::progress::{Ending, Opened, Progress, Request};
@@ -36,8 +36,9 @@ struct Driver {
 }
 
 static DRIVER: OnceLock<Result<&'static Driver>> = OnceLock::new();
-/// With the process that has it, which a forked child is not.
-static THREAD: Mutex<Option<(JoinHandle<()>, u32)>> = Mutex::new(None);
+static THREAD: Mutex<Option<JoinHandle<()>>> = Mutex::new(None);
+/// A forked child has no thread, and its MPI calls would take its parent's messages.
+static IS_FORKED: AtomicBool = AtomicBool::new(false);
 
 pub(super) fn finalised() -> Error {
     ErrorKind::MpiFinalised.into()
@@ -94,7 +95,12 @@ fn start() -> Result<&'static Driver> {
     let thread = std::thread::Builder::new().name("anabranch-mpi".into()).spawn(|| or_abort(run));
     let thread = thread.map_err(|error| Error::io("start the thread for MPI", &error))?;
     let driver = answer.recv().expect("the thread answers or aborts")?;
-    *THREAD.lock() = Some((thread, std::process::id()));
+    *THREAD.lock() = Some(thread);
+    extern "C" fn in_child() {
+        IS_FORKED.store(true, Relaxed);
+    }
+    // SAFETY: the hook is a plain function that lives as long as the process.
+    unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
     end_at_exit();
     Ok(driver)
 }
@@ -115,7 +121,7 @@ impl Driver {
                 continue;
             };
             let State { progress, pace } = state.as_mut().expect("only this thread ends it");
-            let progressed = progress.turn(Caller::OwnThread);
+            let progressed = progress.turn(Allowance::UNLIMITED);
             if let Some(finalises) = progress.end() {
                 *state = None;
                 return finalises;
@@ -137,8 +143,8 @@ impl Courier for Driver {
     }
 
     fn help(&self) -> bool {
-        let mut state = self.state.try_lock();
-        let Some(State { progress, .. }) = state.as_deref_mut().and_then(Option::as_mut) else {
+        let mut state = self.state.try_lock().filter(|_| !IS_FORKED.load(Relaxed));
+        let Some(State { progress, pace }) = state.as_deref_mut().and_then(Option::as_mut) else {
             return false;
         };
         if progress.needs_own_thread() {
@@ -146,7 +152,11 @@ impl Courier for Driver {
             self.unparker.unpark();
             return false;
         }
-        or_abort(|| progress.turn(Caller::Helper))
+        let progressed = or_abort(|| progress.turn(Allowance::OF_A_HELPER));
+        if progressed {
+            pace.last_help = Some(Instant::now());
+        }
+        progressed
     }
 
     fn leave(&self, next: NextHelp) {
@@ -164,8 +174,8 @@ impl Courier for Driver {
 
 /// Returns once the thread has made its last MPI call.
 fn end(ending: Ending) {
-    let thread = THREAD.lock().take_if(|(_, process)| *process == std::process::id());
-    if let Some((thread, _)) = thread {
+    let thread = THREAD.lock().take_if(|_| !IS_FORKED.load(Relaxed));
+    if let Some(thread) = thread {
         request(Request::End(ending));
         _ = thread.join();
     }

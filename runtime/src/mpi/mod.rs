@@ -19,6 +19,7 @@
 // ready. There its communicator's `channel` matches it, by that number, with the `letter`s that a
 // `link` carries. So the order in which operations become ready does not matter.
 
+mod allowance;
 mod channel;
 mod collective;
 mod communicator;
@@ -26,6 +27,7 @@ mod driver;
 mod letter;
 mod library;
 mod link;
+mod offers;
 mod operation;
 mod pace;
 mod progress;

@@ -6,11 +6,9 @@ use std::time::{Duration, Instant};
 use crossbeam::sync::Parker;
 
 use super::progress::Progress;
+use crate::cores;
 use crate::ir::NextHelp;
-use crate::settings;
 
-/// The cores that a rank needs before one of them can be spared for spinning.
-const AMPLE_CORES: usize = 4;
 const SPIN: Duration = Duration::from_micros(500);
 const CROWDED_SPIN: Duration = Duration::from_micros(50);
 const SHORTEST_NAP: Duration = Duration::from_micros(20);
@@ -39,6 +37,8 @@ impl Rest {
 pub(super) struct Pace {
     pub(super) is_crowded: bool,
     pub(super) last_news: Instant,
+    /// When a helper last had news.
+    pub(super) last_help: Option<Instant>,
     /// Kernels have the cores, and their threads poll between them.
     is_relieved: bool,
     /// The thread's nap is too long for a command to wait.
@@ -47,9 +47,14 @@ pub(super) struct Pace {
 
 impl Pace {
     pub(super) fn new() -> Self {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let is_crowded = cores / AMPLE_CORES < settings::local_ranks();
-        Self { is_crowded, last_news: Instant::now(), is_relieved: false, is_dozing: false }
+        let is_crowded = !cores::has_one_for_mpi();
+        Self {
+            is_crowded,
+            last_news: Instant::now(),
+            last_help: None,
+            is_relieved: false,
+            is_dozing: false,
+        }
     }
 
     /// For after a turn in which nothing happened.
@@ -57,7 +62,7 @@ impl Pace {
         let silence = self.last_news.elapsed();
         // MPI may move a body only while both ends poll. This allows for 1 GB/s.
         let moving = Duration::from_nanos(progress.moving_bytes() as u64);
-        let longest = if progress.is_awaited() { LONGEST_NAP } else { LONGEST_IDLE_NAP };
+        let longest = if self.expects_news(progress) { LONGEST_NAP } else { LONGEST_IDLE_NAP };
         let rest = match () {
             () if is_helped && !progress.needs_own_thread() => Rest::WHILE_HELPED,
             () if !self.is_crowded && silence < SPIN => Rest::Spin,
@@ -72,17 +77,20 @@ impl Pace {
     /// The last helper has left. Says whether the thread must wake.
     pub(super) fn take_over(&mut self, progress: &Progress, next: NextHelp) -> bool {
         self.is_relieved = next == NextHelp::AfterKernels;
-        let is_awaited = progress.is_awaited();
         let is_urgent = progress.has_requests()
             || progress.needs_own_thread()
             || match next {
                 NextHelp::AtOnce => false,
                 NextHelp::AfterKernels => progress.moving_bytes() > 0,
-                NextHelp::Unknown => is_awaited,
+                NextHelp::Unknown => progress.is_awaited(),
             };
         if is_urgent {
-            self.last_news = Instant::now();
+            self.last_news = self.last_help.map_or(self.last_news, |it| it.max(self.last_news));
         }
-        is_urgent || (is_awaited && self.is_dozing)
+        is_urgent || (self.is_dozing && self.expects_news(progress))
+    }
+
+    fn expects_news(&self, progress: &Progress) -> bool {
+        progress.is_awaited() || self.last_help.is_some_and(|it| it.elapsed() < LONGEST_IDLE_NAP)
     }
 }

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use crossbeam::channel::{Receiver, Sender};
 use rustc_hash::FxHashMap;
 
-use super::channel::{BATCH, Caller, Channel};
+use super::allowance::Allowance;
+use super::channel::{BATCH, Channel};
 use super::library::{Comm, Duplicate};
 use super::operation::Job;
 use crate::error::{ErrorKind, Result};
@@ -67,12 +68,12 @@ impl Progress {
     }
 
     /// Says whether anything happened.
-    pub(super) fn turn(&mut self, caller: Caller) -> bool {
+    pub(super) fn turn(&mut self, mut allowance: Allowance) -> bool {
         let mut progressed = false;
         for _ in 0..BATCH {
             match self.deferred.take().or_else(|| self.requests.try_recv().ok()) {
                 None => break,
-                Some(request) if caller.may_move(request.bytes()) => self.take(request),
+                Some(request) if allowance.spend(request.bytes()) => self.take(request),
                 long => {
                     self.deferred = long;
                     break;
@@ -80,7 +81,7 @@ impl Progress {
             }
             progressed = true;
         }
-        progressed | self.poll(caller)
+        progressed | self.poll(&mut allowance)
     }
 
     /// Once there is no more to do, says whether MPI should be finalised, if that is ours to do.
@@ -146,7 +147,7 @@ impl Progress {
         self.channels.values_mut().for_each(|channel| channel.leave(&cause));
     }
 
-    fn poll(&mut self, caller: Caller) -> bool {
+    fn poll(&mut self, allowance: &mut Allowance) -> bool {
         let mut progressed = false;
         for (duplicate, reply) in std::mem::take(&mut self.opening) {
             match duplicate.finish() {
@@ -161,7 +162,7 @@ impl Progress {
                 Err(duplicate) => self.opening.push((duplicate, reply)),
             }
         }
-        self.channels.values_mut().for_each(|channel| progressed |= channel.poll(caller));
+        self.channels.values_mut().for_each(|channel| progressed |= channel.poll(allowance));
         let deserted = self.channels.extract_if(|_, channel| channel.is_deserted());
         deserted.for_each(|(_, channel)| channel.free());
         progressed
