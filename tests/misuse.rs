@@ -10,7 +10,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind, panic_any};
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc;
 use std::task::{Context, Wake, Waker};
+use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 use anabranch::prelude::*;
@@ -150,6 +152,28 @@ fn destructors_that_panic_harm_no_other_command() {
         assert_all(&x, 3);
         rig.assert_works();
     });
+}
+
+#[test]
+fn a_host_task_that_ends_before_submit_returns_is_still_dropped_by_a_worker() {
+    struct Witness(mpsc::Sender<ThreadId>);
+    impl Drop for Witness {
+        fn drop(&mut self) {
+            _ = self.0.send(thread::current().id());
+        }
+    }
+    let queue = Runtime::builder().device(Device::cpu()).build().unwrap().queue();
+    // Letting go of many buffers keeps `submit` busy after the task has started.
+    let buffers = [(); 1000].map(|()| Buffer::<i32>::zeroed(1));
+    let (sender, droppers) = mpsc::channel();
+    for _ in 0..200 {
+        let witness = Witness(sender.clone());
+        queue.submit(|h| {
+            buffers.iter().for_each(|x| _ = h.read(x));
+            h.repeatable_host_task((), move |()| _ = &witness.0);
+        });
+        assert_ne!(droppers.recv().unwrap(), thread::current().id());
+    }
 }
 
 #[test]

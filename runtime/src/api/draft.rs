@@ -134,7 +134,13 @@ impl Draft {
         }
         let job = match (self.action.take(), &self.launch) {
             (None, Some((def, launch))) => Job::Launch(def, launch),
-            (action, _) => Job::Other(action.unwrap_or_else(|| Box::new(Action::Prefetch))),
+            (action, _) => {
+                // The task may end before `submit` returns, and it must be the one to drop the closure.
+                if let Some(Action::HostTask(_)) = action.as_deref() {
+                    self.repeatable = None;
+                }
+                Job::Other(action.unwrap_or_else(|| Box::new(Action::Prefetch)))
+            }
         };
         Command { queue, after: &self.after, label: &self.label, accesses: &self.accesses, job }
     }
