@@ -15,7 +15,7 @@ const RUNS: usize = 3;
 type Program = fn(&Bench, usize) -> Result<()>;
 
 /// Each with what its size is divided by, since some things are usually fewer.
-const PROGRAMS: [(&str, usize, Program); 15] = [
+const PROGRAMS: [(&str, usize, Program); 16] = [
     ("buffers", 1, buffers),
     ("sub-ranges", 1, sub_ranges),
     ("tiles of a matrix", 1, tiles),
@@ -30,6 +30,7 @@ const PROGRAMS: [(&str, usize, Program); 15] = [
     ("blocked callbacks", 10, callbacks),
     ("waits beside as many blocked tasks", 10, waits_beside_a_backlog),
     ("guards", 10, guards),
+    ("guards before any command", 1, early_guards),
     ("failed sub-ranges", 10, failures),
 ];
 
@@ -216,9 +217,20 @@ fn guards(bench: &Bench, size: usize) -> Result<()> {
     let x = Buffer::zeroed(size);
     bench.queue.fill(&x, 1);
     check(&x, 1)?;
-    let held: Result<Vec<_>, _> = (0..size).map(|at| x.slice(at..=at).host_write()).collect();
-    held?.into_iter().for_each(|mut guard| guard[0] += 1);
+    increment_under_guards(&x)?;
     check(&x, 2)
+}
+
+fn early_guards(_: &Bench, size: usize) -> Result<()> {
+    let x = Buffer::zeroed(size);
+    increment_under_guards(&x)?;
+    check(&x, 1)
+}
+
+fn increment_under_guards(x: &Buffer<u32>) -> Result<()> {
+    let held: Result<Vec<_>, _> = (0..x.len()).map(|at| x.slice(at..=at).host_write()).collect();
+    held?.into_iter().for_each(|mut guard| guard[0] += 1);
+    Ok(())
 }
 
 fn failures(bench: &Bench, size: usize) -> Result<()> {

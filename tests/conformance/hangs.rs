@@ -1,6 +1,7 @@
 //! Work progresses by itself, and a wait that could never end is an error.
 
 use std::any::Any;
+use std::ops::Range;
 use std::sync::mpsc::RecvTimeoutError::Disconnected;
 use std::sync::{Arc, Barrier, mpsc};
 use std::thread;
@@ -41,6 +42,27 @@ fn two_guards_of_one_thread_conflict_only_where_they_overlap() {
     let _left = x.slice(..4).host_write().unwrap();
     let _right = [(); 2].map(|()| x.slice(4..).host_read().unwrap());
     assert_fails!(x.slice(3..5).host_read(), ErrorKind::Deadlock { .. });
+}
+
+#[test]
+fn guards_on_random_tiles_of_a_new_buffer_conflict_exactly_where_one_writes() {
+    let (x, mut rng) = (Buffer::<i32, 2>::zeroed([12, 12]), fastrand::Rng::with_seed(1));
+    let mut held = Vec::<([Range<usize>; 2], bool, Box<dyn Any>)>::new();
+    for _ in 0..3000 {
+        let tile = [(); 2].map(|()| rng.usize(..9)).map(|start| start..start + rng.usize(1..4));
+        let (part, writes) = (x.slice(tile.clone()), rng.bool());
+        let meet = |(a, b): (&Range<usize>, &Range<usize>)| a.start < b.end && b.start < a.end;
+        let is_blocked = held.iter().any(|it| (writes || it.1) && it.0.iter().zip(&tile).all(meet));
+        let guard = match writes {
+            true => part.host_write().map(|guard| Box::new(guard) as Box<dyn Any>),
+            false => part.host_read().map(|guard| Box::new(guard) as _),
+        };
+        assert_eq!(guard.is_err(), is_blocked);
+        held.extend(guard.map(|guard| (tile, writes, guard)));
+        if rng.usize(..20) < held.len() {
+            held.swap_remove(rng.usize(..held.len()));
+        }
+    }
 }
 
 #[test]

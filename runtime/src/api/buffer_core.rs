@@ -6,6 +6,7 @@
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
+use super::early_guards::{EarlyGuards, Request};
 use super::{Runtime, recording};
 use crate::error::{ErrorKind, Result};
 use crate::exec::{Blocker, Handle, Holding, Storage, Ticket, block};
@@ -28,34 +29,19 @@ impl Home {
     }
 }
 
-#[derive(Clone)]
-struct Request {
-    part: Option<Region>,
-    mode: Mode,
-    label: Label,
-}
-
-/// A guard that was granted before the buffer had a runtime.
-struct EarlyGuard {
-    request: Request,
-    hold: Hold,
-    /// Its task, once there is a runtime.
-    adopted: Option<NodeId>,
-}
-
 pub(super) struct Core {
     pub(super) storage: Arc<Storage>,
     home: OnceLock<Home>,
-    early: Mutex<Vec<EarlyGuard>>,
+    early: Mutex<EarlyGuards>,
     early_changed: Condvar,
 }
 
 impl Core {
     pub(super) fn new(storage: Storage) -> Arc<Self> {
         Arc::new(Self {
+            early: Mutex::new(EarlyGuards::new(storage.shape)),
             storage: Arc::new(storage),
             home: OnceLock::new(),
-            early: Mutex::default(),
             early_changed: Condvar::new(),
         })
     }
@@ -123,7 +109,7 @@ impl Core {
         let mut right = Right { core: self.clone(), task: None, hold };
         if self.home.get().is_none() {
             let mut early = self.early.lock();
-            if self.home.get().is_none() && self.conflicts(&early, &request).next().is_none() {
+            if self.home.get().is_none() && early.allow(&request) {
                 self.grant_early(&mut early, &request, hold);
                 return Ok((right, None));
             }
@@ -140,9 +126,9 @@ impl Core {
         Ok((right, Some(ticket)))
     }
 
-    fn grant_early(&self, early: &mut Vec<EarlyGuard>, request: &Request, hold: Hold) {
+    fn grant_early(&self, early: &mut EarlyGuards, request: &Request, hold: Hold) {
         self.storage.zeroed.fetch_and(!request.mode.writes(), Ordering::Relaxed);
-        early.push(EarlyGuard { request: request.clone(), hold, adopted: None });
+        early.add(request, hold);
     }
 
     /// Waits until the user's own device work may use this part, and returns its address there.
@@ -163,9 +149,7 @@ impl Core {
 
     /// Grants the request, or returns the runtime that the buffer has joined meanwhile.
     fn acquire_early(self: &Arc<Self>, request: &Request, hold: Hold) -> Result<Option<&Home>> {
-        let is_blocked = |early: &[EarlyGuard]| {
-            self.home.get().is_none() && self.conflicts(early, request).next().is_some()
-        };
+        let is_blocked = |early: &EarlyGuards| self.home.get().is_none() && !early.allow(request);
         loop {
             let mut early = self.early.lock();
             if !is_blocked(&early) {
@@ -187,19 +171,6 @@ impl Core {
         }
     }
 
-    fn conflicts<'a>(
-        &self,
-        early: &'a [EarlyGuard],
-        request: &Request,
-    ) -> impl Iterator<Item = &'a EarlyGuard> {
-        let shape = self.storage.shape;
-        let (region, writes) = (Region::of(request.part.as_ref(), shape), request.mode.writes());
-        early.iter().filter(move |EarlyGuard { request: held, .. }| {
-            (writes || held.mode.writes())
-                && Region::of(held.part.as_ref(), shape).intersection(&region).is_some()
-        })
-    }
-
     /// The buffer's runtime and its id there. One that joins later sees what was done before this.
     pub(super) fn joined(&self) -> Option<(&Arc<Handle>, BufferId)> {
         let _not_joining = self.early.lock();
@@ -218,7 +189,8 @@ impl Blocker for (Arc<Core>, Request) {
     fn holds(&self) -> Vec<(Hold, String)> {
         let (core, request) = self;
         let early = core.early.lock();
-        core.conflicts(&early, request)
+        early
+            .in_the_way_of(request)
             .map(|guard| (guard.hold, core.storage.describe_guard(&guard.request.label)))
             .collect()
     }
@@ -243,10 +215,9 @@ pub(super) struct Right {
 impl Drop for Right {
     fn drop(&mut self) {
         let task = self.task.or_else(|| {
-            let mut early = self.core.early.lock();
-            let mine = early.iter().position(|guard| guard.hold == self.hold)?;
+            let mine = self.core.early.lock().remove(self.hold)?;
             self.core.early_changed.notify_all();
-            early.swap_remove(mine).adopted
+            mine.adopted
         });
         if let Some((task, home)) = task.zip(self.core.home.get()) {
             home.handle.shared.withdraw(task);

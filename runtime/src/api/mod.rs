@@ -10,6 +10,7 @@ mod device;
 mod device_guard;
 mod device_info;
 mod draft;
+mod early_guards;
 mod event;
 mod extent;
 mod foreign_action;
