@@ -6,9 +6,9 @@ mod halo_exchange;
 
 use std::time::Duration;
 
-use anabranch::Simulator;
 use anabranch::mpi::Communicator;
 use anabranch::prelude::*;
+use anabranch::{Lane, Simulator};
 
 use crate::job::{Rank, add, in_processes, on_ranks, pattern};
 use halo_exchange::{COLUMNS, Strip, diffuse_row, initial, rows_of};
@@ -63,5 +63,21 @@ fn device_data_travels_while_a_kernel_runs_on_the_rest_of_its_buffer() {
         assert!(!kernel.is_complete());
         drop(stall);
         rank.queue.wait().unwrap();
+    });
+}
+
+#[test]
+fn a_trace_shows_messages_in_a_lane_of_their_own() {
+    on_ranks(&[2], |rank| {
+        let trace = rank.queue.runtime().trace().start().unwrap();
+        rank.assert_in_step();
+        rank.queue.wait().unwrap();
+        let tasks = trace.finish().unwrap();
+        let messages = tasks.runs().iter().filter(|run| run.lane == Lane::Messages);
+        let names =
+            messages.filter(|run| run.times.is_some()).map(|run| &tasks.graph()[run.steps[0]].name);
+        let mut names = Vec::from_iter(names);
+        names.sort();
+        assert_eq!(names, ["all_reduce", "receive", "send"]);
     });
 }
