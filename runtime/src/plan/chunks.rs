@@ -14,10 +14,20 @@ const MIN_ITEMS: u64 = 1 << 14;
 const TARGET_CHUNKS: usize = 32;
 /// A larger chunk only lengthens that fill and drain.
 const MAX_CHUNK_BYTES: usize = 256 << 20;
+/// Below this, the start of each copy takes a noticeable share of the link's time.
+const EFFICIENT_CHUNK_BYTES: usize = 16 << 20;
+/// With fewer on the device at once, uploads wait for write-backs to make room.
+const MIN_RESIDENT_CHUNKS: usize = 8;
 /// Enough to even out devices of unlike speed.
 const CHUNKS_PER_DEVICE: usize = 4;
 /// A device gets through less than this sooner than another would hear of it.
 const MIN_SHARE_BYTES: usize = PIECE_BYTES;
+
+/// For a launch that passes through this much memory.
+fn fitting_chunk_bytes(room: usize) -> usize {
+    let wanted = (room / TARGET_CHUNKS).clamp(EFFICIENT_CHUNK_BYTES, MAX_CHUNK_BYTES);
+    wanted.min(room / MIN_RESIDENT_CHUNKS)
+}
 
 /// Where a launch may run.
 #[derive(Clone, Copy, Debug)]
@@ -58,7 +68,7 @@ impl Planner {
         let to_fit = (own_bytes + shared_bytes > room / 2 && !accesses.iter().all(is_whole))
             .then(|| room.checked_sub(shared_bytes).filter(|&left| left >= row_bytes))
             .flatten()
-            .map(|left| (left / TARGET_CHUNKS).min(MAX_CHUNK_BYTES) / row_bytes)
+            .map(|left| fitting_chunk_bytes(left) / row_bytes)
             // So that the chunks of launches with unlike elements lie within each other.
             .map(|rows| 1 << rows.max(1).ilog2());
         let to_gain = if !is_large {
