@@ -5,7 +5,7 @@ use std::time::Duration;
 use anabranch::TaskGraph;
 use anabranch::prelude::*;
 
-use crate::programs::{diamond, on_one_stream, on_simulator, recorded, submit};
+use crate::programs::{diamond, on_one_stream, on_simulator, record_chain, recorded, submit};
 use crate::support::kernels::affine;
 use crate::support::{Gate, assert_mentions, cpu_queue};
 
@@ -107,8 +107,7 @@ fn kernels_that_take_less_than_their_launch_are_found_unless_they_are_batched() 
     for (schedule, is_found) in [(Schedule::Streams, true), (Schedule::Auto, false)] {
         let runtime = Runtime::builder().device(Device::null()).schedule(schedule).build().unwrap();
         let (queue, x) = (runtime.queue(), Buffer::zeroed(1));
-        let link = |q: &Queue| _ = q.submit(|h| h.parallel_for(1, affine(1, 1, h.write(&x))));
-        let graph = queue.record(|q| (0..200).for_each(|_| link(q))).unwrap();
+        let graph = record_chain(&queue, &x, 200);
         queue.replay(&graph).wait().unwrap();
         let tasks = recorded(&queue, |queue| _ = queue.replay(&graph));
         assert_finds(&tasks, if is_found { &["The device waits for the host"] } else { &[] });

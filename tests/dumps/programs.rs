@@ -75,11 +75,16 @@ pub(crate) fn awkward(queue: &Queue) {
     }
 }
 
+/// Launches named `link`, each of which adds one to a buffer of one element.
+pub(crate) fn record_chain(queue: &Queue, x: &Buffer<i32>, links: usize) -> Graph {
+    let link = |q: &Queue| _ = submit(q, "link", |h| h.parallel_for(1, affine(1, 1, h.write(x))));
+    queue.record(|q| (0..links).for_each(|_| link(q))).unwrap()
+}
+
 /// A graph of 40 launches, replayed until it goes to the device as one. Returns its result.
 pub(crate) fn replays(queue: &Queue) -> Buffer<i32> {
     let x = Buffer::zeroed(1).named("x");
-    let link = |q: &Queue| _ = submit(q, "link", |h| h.parallel_for(1, affine(1, 1, h.write(&x))));
-    let graph = queue.record(|q| (0..40).for_each(|_| link(q))).unwrap();
+    let graph = record_chain(queue, &x, 40);
     (0..3).for_each(|_| queue.replay(&graph).wait().unwrap());
     x
 }

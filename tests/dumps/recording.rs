@@ -6,7 +6,9 @@ use std::time::Duration;
 use anabranch::prelude::*;
 use anabranch::{Dispatch, Lane, Purpose, SimulatedCall, Simulator, StepKind, TaskGraph, Usage};
 
-use crate::programs::{diamond, on_simulator, recorded, replays, run, simulated, step, submit};
+use crate::programs::{
+    diamond, on_simulator, record_chain, recorded, replays, run, simulated, step, submit,
+};
 use crate::support::kernels::{accumulate, affine};
 use crate::support::{Gate, Rig, Steps, Targets, assert_all, assert_mentions, cpu_queue};
 
@@ -126,8 +128,7 @@ fn a_replay_that_the_device_rejects_is_shown_as_the_launches_that_it_was() {
     let simulator = Simulator::new(1);
     let tasks = recorded(&simulated(&simulator), |queue| {
         let x = Buffer::zeroed(1);
-        let link = |q: &Queue| _ = q.submit(|h| h.parallel_for(1, affine(1, 1, h.write(&x))));
-        let graph = queue.record(|q| (0..40).for_each(|_| link(q))).unwrap();
+        let graph = record_chain(queue, &x, 40);
         queue.replay(&graph).wait().unwrap();
         simulator.fail(SimulatedCall::LaunchGraph, 0);
         queue.replay(&graph);
